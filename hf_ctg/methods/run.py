@@ -1,0 +1,170 @@
+"""The state of one controlled `generate` call, shared by the fused route and the plain one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hf_ctg.engine.network import Network
+from hf_ctg.engine.streams import Streams
+from hf_ctg.methods.call import Call
+from hf_ctg.methods.step import Method, Step
+from hf_ctg.packs.pack import Pack
+
+
+class Group:
+    """The rows that one method controls. Its lanes lie stream by stream: [S, B]."""
+
+    def __init__(self, method: Method, rows: Tensor, wants_base: bool) -> None:
+        self.method, self.rows = method, rows
+        self.streams, self.blends = list(method.streams), method.blends
+        self.outputs = len(self.streams if self.blends is None else self.blends)
+        self.base: int | None = None  # which output is the base model's
+        if wants_base and None in self.streams and self.blends is None and not method.keeps_history:
+            self.base = self.streams.index(None)
+        elif wants_base:
+            self.base = self.outputs
+            self.streams.append(None)
+            self.blends = None if self.blends is None else torch.block_diag(self.blends, torch.ones(1, 1))
+        self.blends = None if self.blends is None else self.blends.to(rows.device)
+        self.history = torch.zeros(self.outputs, len(rows), 0, device=rows.device)
+
+    def blend(self, lanes: Tensor) -> Tensor:
+        if self.blends is None:
+            return lanes
+        return (self.blends.to(lanes.device) @ lanes.float().view(len(self.streams), -1)).view(-1, lanes.shape[1])
+
+    def receive(self, logits: Tensor) -> None:
+        logits = logits.unflatten(0, (-1, len(self.rows)))
+        self.base_logits = None if self.base is None else logits[self.base]
+        self.logits = logits[: self.outputs].log_softmax(-1) if self.method.keeps_history else logits[: self.outputs]
+
+    def record(self, tokens: Tensor, parents: Tensor) -> None:
+        """Note how likely the tokens were. Both arguments cover all rows of the call."""
+        if self.method.keeps_history:
+            own = torch.arange(len(self.rows), device=self.rows.device) + parents[self.rows] - self.rows
+            self.history = torch.cat([self.history[:, own], self.logits[:, own, tokens[self.rows], None]], -1)
+
+
+class Run:
+    """Follows `input_ids` wherever the search takes them: on by a token, to other beams, or back after a draft."""
+
+    def __init__(self, pack: Pack, methods: Sequence[Method], call: Call, fused: bool = False) -> None:
+        self.call, self.network = call, Network(pack.base)
+        self.tokens = call.prompt.to(self.network.device)
+        self.rows = torch.arange(len(self.tokens), device=self.tokens.device)
+        self.groups = self._group(methods, fused)
+
+        prefixes = list(dict.fromkeys(stream for group in self.groups for stream in group.streams))
+        self._check_length(max((len(prefix.weight) for prefix in prefixes if prefix), default=0))
+        lanes = [(prefixes.index(stream), group.rows) for group in self.groups for stream in group.streams]
+        self.lane_rows = torch.cat([rows for _, rows in lanes])
+        choice = torch.cat([torch.full_like(rows, index) for index, rows in lanes])
+        mask = call.mask.to(self.tokens.device)
+        weights = [prefix and prefix().detach() for prefix in prefixes]
+        self.streams = Streams(self.network, weights, choice, self.tokens[self.lane_rows], mask[self.lane_rows])
+        self._read_logits()
+
+    def base_logits(self, input_ids: Tensor) -> Tensor:
+        """What the base model would return, or zeros where nothing depends on it."""
+        self._follow(input_ids)
+        logits = [torch.zeros_like(g.logits[0]) if g.base_logits is None else g.base_logits for g in self.groups]
+        return self._gather(logits)
+
+    def steps(self, input_ids: Tensor, scores: Tensor) -> list[Step]:
+        """Each group's view of the next token, over the vocabulary that both models have."""
+        self._follow(input_ids)
+        steps = []
+        for group in self.groups:
+            width = min(scores.shape[-1], group.logits.shape[-1])
+            own = scores.to(self.rows.device, torch.float32)[group.rows if len(self.groups) > 1 else ..., :width]
+            if not group.method.uses_scores:
+                edited = self.call.edits_scores and group.base_logits is not None
+                own = own - group.base_logits[:, :width] if edited else own.where(own.isinf(), 0)  # type: ignore[index]
+            written = self.tokens[group.rows, self.call.prompt.shape[1] :]
+            steps.append(Step(group.logits[..., :width], own, group.history, written))
+        return steps
+
+    def scores(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """Log-probabilities, because beam search compares scores across rows."""
+        mixed = self._gather([group.method.mix(step) for group, step in zip(self.groups, self.steps(input_ids, scores))])
+        if padding := scores.shape[-1] - mixed.shape[-1]:
+            mixed = torch.nn.functional.pad(mixed, (0, padding), value=-torch.inf)
+        # A beam whose every token is banned has no distribution, and stays impossible.
+        return mixed.log_softmax(-1).nan_to_num_(-torch.inf, neginf=-torch.inf).to(scores.device)
+
+    def _group(self, methods: Sequence[Method], fused: bool) -> list[Group]:
+        prompts = len(self.rows) // self.call.copies
+        if len(methods) not in (1, prompts):
+            raise ValueError(f"There are {len(methods)} requests for {prompts} prompts. Give one, or one per prompt.")
+        distinct = list(dict.fromkeys(methods))
+        owners = self.rows.new_tensor([distinct.index(method) for method in methods])
+        owners = owners.repeat_interleave(len(self.rows) // len(methods))
+        groups = []
+        for index, method in enumerate(distinct):
+            wants_base = fused if method.uses_scores else self.call.edits_scores or (fused and self.call.returns_logits)
+            groups.append(Group(method, self.rows[owners == index], wants_base))
+        return groups
+
+    def _check_length(self, prefix: int) -> None:
+        prompt = int(self.call.mask.sum(1).max())
+        self.room = self.network.context - prefix - prompt + 1  # the last token written is never read
+        context = f"the model's context of {self.network.context} tokens less a prefix of {prefix}"
+        if self.room < 1:
+            raise ValueError(f"A prompt of {prompt} tokens is too long for {context}. Shorten it.")
+        if self.call.max_length and self.call.max_length - self.tokens.shape[1] > self.room:
+            raise ValueError(
+                f"After a prompt of {prompt} tokens, {context} has room for {self.room} new tokens. "
+                f"Set max_new_tokens to {self.room} or less, or shorten the prompt."
+            )
+
+    def _gather(self, parts: list[Tensor]) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts)[torch.cat([group.rows for group in self.groups]).argsort()]
+
+    def _follow(self, input_ids: Tensor) -> None:
+        tokens, known = input_ids.to(self.rows.device), self.tokens.shape[1]
+        if tokens.shape[1] - self.call.prompt.shape[1] >= self.room:
+            raise ValueError(f"The text has filled the model's context of {self.network.context} tokens. Stop sooner.")
+        parents = self.rows
+        if not self.call.only_appends and not torch.equal(tokens[:, :known], self.tokens):
+            parents, shared = self._parents(tokens)
+            if not torch.equal(parents, self.rows):
+                lanes = torch.arange(len(self.lane_rows), device=parents.device)
+                self.streams.select(lanes + parents[self.lane_rows] - self.lane_rows)
+            if shared < known:
+                # One token more is fed again, to get back the logits that the next one is scored by.
+                self.streams.rewind(known - shared + 1)
+                self._feed(tokens[:, shared - 1])
+                for group in self.groups:
+                    group.history = group.history[..., : shared - self.call.prompt.shape[1]]
+            known = shared
+        for token in tokens[:, known:].T:
+            for group in self.groups:
+                group.record(token, parents)
+            self._feed(token)
+            parents = self.rows
+        self.tokens = tokens.clone()  # beam search overwrites its own
+
+    def _parents(self, tokens: Tensor) -> tuple[Tensor, int]:
+        """For each row, the known row of the same prompt that starts most like it; and how far they all agree."""
+        length, copies = min(tokens.shape[1], self.tokens.shape[1]), self.call.copies
+        new, old = (rows[:, :length].reshape(-1, copies, length) for rows in (tokens, self.tokens))
+        shared, best = (new[:, :, None] == old[:, None]).cumprod(-1).sum(-1).max(-1)
+        return self.rows - self.rows % copies + best.flatten(), int(shared.min())
+
+    def _feed(self, tokens: Tensor) -> None:
+        self.streams.feed(tokens[self.lane_rows])
+        self._read_logits()
+
+    def _read_logits(self) -> None:
+        lanes = [len(group.streams) * len(group.rows) for group in self.groups]
+        if self.network.softcap is None:  # the output layer is linear, so blending first saves rows
+            hidden = [group.blend(part) for group, part in zip(self.groups, self.streams.hidden.split(lanes))]
+            parts = list(self.network.logits(torch.cat(hidden)).split([len(part) for part in hidden]))
+        else:
+            logits = self.network.logits(self.streams.hidden).split(lanes)
+            parts = [group.blend(part) for group, part in zip(self.groups, logits)]
+        for group, part in zip(self.groups, parts):
+            group.receive(part)

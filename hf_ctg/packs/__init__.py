@@ -1,0 +1,1 @@
+"""Prefixes, the packs that hold them, and their files."""
