@@ -12,12 +12,15 @@ NEW_TOKENS = 50
 Messages = Sequence[Mapping[str, str]]
 
 
+def is_chat(tokenizer: PreTrainedTokenizerBase, chat: bool | None) -> bool:
+    return bool(tokenizer.chat_template) if chat is None else chat
+
+
 def encode(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str | Messages], chat: bool | None) -> BatchEncoding:
     """A left-padded batch. A chat model gets each text as a user's message, unless `chat` is False."""
-    chat = bool(tokenizer.chat_template) if chat is None else chat
     rows = []
     for prompt in prompts:
-        if chat or not isinstance(prompt, str):
+        if is_chat(tokenizer, chat) or not isinstance(prompt, str):
             if not tokenizer.chat_template:
                 raise ValueError("This model has no chat template. Give it a plain text to continue.")
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
@@ -51,10 +54,22 @@ def write(model: Any, prompts: str | list[Any], chat: bool | None = None, **kwar
         return []
     tokenizer = model.pack.need_tokenizer()
     inputs = encode(tokenizer, prompts, chat).to(model.device)
-    output, width = model.generate(**inputs, **_with_defaults(kwargs)), inputs.input_ids.shape[1]
+    output, width = model.generate(**inputs, **with_defaults(kwargs)), inputs.input_ids.shape[1]
     # Decoded apart from the prompt, SentencePiece would lose the first word's space.
     whole, start = (tokenizer.batch_decode(ids, skip_special_tokens=True) for ids in (output, output[:, :width]))
     return [text.removeprefix(prompt) for text, prompt in zip(whole, start)]
+
+
+def write_rows(
+    model: Any, prompts: list[str], requests: Sequence[Mapping[str, str]], chat: bool | None = None, **kwargs: Any
+) -> list[dict[str, Any]]:
+    """`write`, as rows for a JSON Lines file. `text` starts with the prompt, unless it is a chat model's answer."""
+    answers, texts = is_chat(model.pack.need_tokenizer(), chat), write(model, prompts, chat, **kwargs)
+    jobs = [job for job in zip(prompts, requests) for _ in range(len(texts) // len(prompts))]
+    return [
+        {"prompt": prompt, "text": text if answers else prompt + text, "attributes": dict(request)}
+        for (prompt, request), text in zip(jobs, texts)
+    ]
 
 
 def stream(model: Any, prompt: str | Messages, chat: bool | None = None, **kwargs: Any) -> Iterator[str]:
@@ -72,7 +87,7 @@ def stream(model: Any, prompt: str | Messages, chat: bool | None = None, **kwarg
         job.result()
 
 
-def _with_defaults(kwargs: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(kwargs: dict[str, Any]) -> dict[str, Any]:
     if "generation_config" in kwargs:
         return kwargs
     return {"do_sample": True} | ({} if "max_length" in kwargs else {"max_new_tokens": NEW_TOKENS}) | kwargs

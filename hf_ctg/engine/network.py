@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_ctg.engine.attention import NOWHERE, Cache, Past
+from hf_ctg.engine.attention import IMPLEMENTATION, NOWHERE, Cache, Past
 from hf_ctg.engine.twin import make_twin
 from hf_ctg.packs.identity import cache_shape
 
 # The test matrix holds each of these to stock peft's results.
 ARCHITECTURES = (
-    *("gpt2", "gpt_neox", "opt", "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"),
-    *("gemma", "gemma2", "gemma3", "gemma3_text", "phi", "phi3", "olmo2", "smollm3"),
+    *("gpt2", "gpt_neox", "opt", "llama", "mistral", "mixtral", "qwen2", "qwen3"),
+    *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "olmo2", "smollm3"),
 )
-LOGIT_ROWS = 256  # rows of logits that exist at a time while a text is scored
+LOGIT_ROWS = 128  # rows of logits that exist at a time while a text is scored
 
 P = TypeVar("P", bound=Past)
 TokenLoss = Callable[[Tensor, Tensor], Tensor]  # logits [rows, V] and targets [rows] -> one number per row
@@ -41,7 +41,7 @@ class Network:
 
     def __init__(self, model: PreTrainedModel, checkpointing: bool = False) -> None:
         check_architecture(model)
-        twin = make_twin(model, checkpointing)
+        twin = make_twin(model, IMPLEMENTATION, checkpointing)
         self.decoder, self.head = twin.get_decoder(), twin.get_output_embeddings()
         self.shape = cache_shape(model)
         self.device = torch.device("cpu") if model.device.type == "meta" else model.device

@@ -15,15 +15,14 @@ from transformers import PreTrainedModel
 from transformers.activations import NewGELUActivation
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from hf_ctg.engine.attention import IMPLEMENTATION
 from hf_ctg.engine.linear import COPY_LIMIT, PackedLinear, is_packable
 
 
-def make_twin(model: PreTrainedModel, checkpointing: bool = False) -> PreTrainedModel:
-    """The model frozen, without dropout, with our attention and the fast CPU kernels."""
+def make_twin(model: PreTrainedModel, attention: str | None = None, checkpointing: bool = False) -> PreTrainedModel:
+    """The model frozen, without dropout, with the fast CPU kernels and, if named, another attention function."""
     text_config = model.config.get_text_config()
     config = copy(text_config)
-    config._attn_implementation_internal = IMPLEMENTATION
+    config._attn_implementation_internal = attention or text_config._attn_implementation
     may_pack = sum(weight.nbytes for weight in model.parameters()) <= COPY_LIMIT
 
     def clone(module: Any) -> nn.Module:

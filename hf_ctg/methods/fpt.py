@@ -29,6 +29,7 @@ class FPTProcessor(MethodProcessor):
         general: False subtracts the base model instead of the general prefix, which is the paper's ablation.
     """
 
+    dial = "alpha"
     uses_scores = False
 
     def __init__(

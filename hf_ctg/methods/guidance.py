@@ -31,6 +31,7 @@ class Tuning:
     repeat: float = 1.0
     hold: float = 0.0
     cap: float = 100.0
+    margin: float = 0.0
     uni: float = 0.0
 
 
@@ -45,6 +46,7 @@ def repeat_lengths(tokens: Tensor, candidates: Tensor, longest: int = 4) -> Tens
 
 
 class GuidanceProcessor(MethodProcessor):
+    dial = 'strength'
     keeps_history = True
 
     def __init__(
@@ -58,7 +60,7 @@ class GuidanceProcessor(MethodProcessor):
         super().__init__(model, attributes or {})
         self.avoid, self.tuning = self.pack.resolve(avoid or {}), tuning
         self.strength = per_attribute("strength", strength, dict.fromkeys(self.attributes | self.avoid, 1.0))
-        self.groups = {name: [self.pack.prefix(name, value), *self.rivals(name, value)] for name, value in (self.avoid | self.attributes).items()}
+        self.groups = {name: [self.pack.prefix(name, value), *[self.pack.prefix(name,o) for o in ([o for o in self.pack.attributes[name] if o!=value] or [None])]] for name, value in (self.avoid | self.attributes).items()}
         self.streams = [stream for group in self.groups.values() for stream in group]
 
     def mix(self, step: Step) -> Tensor:
@@ -67,18 +69,22 @@ class GuidanceProcessor(MethodProcessor):
         base = base - base[:, :1]
         score = (base / t.temperature).where(base.exp() >= t.floor, -torch.inf)
         now = step.logits.gather(-1, candidates.expand(len(self.streams), -1, -1))
+        total = 0
         ages = torch.arange(step.history.shape[-1] - 1, -1, -1)
         sizes = [len(group) for group in self.groups.values()]
         for name, own, history in zip(self.groups, now.split(sizes), step.history.split(sizes)):
             gain = self.pack.records[name].gain
             center = lambda x: (gain * (x - x.mean(0))).clamp(-t.clip, t.clip)
             evidence = t.memory * (center(history) * t.decay**ages).sum(-1, keepdim=True) + center(own)
-            odds = evidence[0] - evidence[1:].logsumexp(0)
+            odds = evidence[0] - evidence[1:].logsumexp(0) - t.margin
             push = t.weight * torch.nn.functional.logsigmoid(odds) + t.hold * odds
-            if t.cap < 100:
-                p = score.softmax(-1)
-                push = (push - (p * push).sum(-1, keepdim=True)).clamp(max=t.cap)
-            score = score + self.strength[name] * push
+            total = total + self.strength[name] * push
+        if t.cap < 100:
+            scales = 0.8 ** torch.arange(16.)[:, None, None]
+            tried = (score + scales * total).log_softmax(-1)
+            kl = (tried.exp() * (tried - score.log_softmax(-1)).nan_to_num(0)).sum(-1)
+            total = total * 0.8 ** (kl > t.cap).sum(0)[:, None]
+        score = score + total
         lengths = repeat_lengths(step.tokens, candidates)
         score = score - t.repeat * (lengths - 1).clamp(min=0) ** 2 - t.uni * (lengths > 0) * (candidates > 1000)
         return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, score)

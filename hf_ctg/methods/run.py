@@ -12,6 +12,22 @@ from hf_ctg.methods.step import Method, Step
 from hf_ctg.packs.pack import Pack
 
 
+def room_after(pack: Pack, methods: Sequence[Method], prompt: int, new_tokens: int) -> int:
+    """How many tokens fit after a prompt of that length; an error if they are fewer than `new_tokens`."""
+    context = pack.base.config.get_text_config().max_position_embeddings
+    prefix = max((len(stream.weight) for method in methods for stream in method.streams if stream), default=0)
+    room = context - prefix - prompt + 1  # the last token written is never read
+    limit = f"the model's context of {context} tokens less a prefix of {prefix}"
+    if room < 1:
+        raise ValueError(f"A prompt of {prompt} tokens is too long for {limit}. Shorten it.")
+    if new_tokens > room:
+        raise ValueError(
+            f"After a prompt of {prompt} tokens, {limit} has room for {room} new tokens. "
+            f"Set max_new_tokens to {room} or less, or shorten the prompt."
+        )
+    return room
+
+
 class Group:
     """The rows that one method controls. Its lanes lie stream by stream: [S, B]."""
 
@@ -56,7 +72,8 @@ class Run:
         self.groups = self._group(methods, fused)
 
         prefixes = list(dict.fromkeys(stream for group in self.groups for stream in group.streams))
-        self._check_length(max((len(prefix.weight) for prefix in prefixes if prefix), default=0))
+        new_tokens = call.max_length - self.tokens.shape[1] if call.max_length else 1
+        self.room = room_after(pack, methods, int(call.mask.sum(1).max()), new_tokens)
         lanes = [(prefixes.index(stream), group.rows) for group in self.groups for stream in group.streams]
         self.lane_rows = torch.cat([rows for _, rows in lanes])
         choice = torch.cat([torch.full_like(rows, index) for index, rows in lanes])
@@ -105,18 +122,6 @@ class Run:
             wants_base = fused if method.uses_scores else self.call.edits_scores or (fused and self.call.returns_logits)
             groups.append(Group(method, self.rows[owners == index], wants_base))
         return groups
-
-    def _check_length(self, prefix: int) -> None:
-        prompt = int(self.call.mask.sum(1).max())
-        self.room = self.network.context - prefix - prompt + 1  # the last token written is never read
-        context = f"the model's context of {self.network.context} tokens less a prefix of {prefix}"
-        if self.room < 1:
-            raise ValueError(f"A prompt of {prompt} tokens is too long for {context}. Shorten it.")
-        if self.call.max_length and self.call.max_length - self.tokens.shape[1] > self.room:
-            raise ValueError(
-                f"After a prompt of {prompt} tokens, {context} has room for {self.room} new tokens. "
-                f"Set max_new_tokens to {self.room} or less, or shorten the prompt."
-            )
 
     def _gather(self, parts: list[Tensor]) -> Tensor:
         if len(parts) == 1:

@@ -45,6 +45,8 @@ class TARAProcessor(MethodProcessor):
             differences. These are the paper's ablations.
     """
 
+    dial = "strength"
+
     def __init__(
         self,
         model: HasPack | Pack,

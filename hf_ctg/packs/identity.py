@@ -16,6 +16,11 @@ def is_hub_id(name: str) -> bool:
     return name.count("/") <= 1 and name[:1].isalnum() and "\\" not in name and not Path(name).exists()
 
 
+def public_name(name: str) -> str:
+    """Of a folder on this machine, only its last part."""
+    return Path(name).name if Path(name).exists() else name
+
+
 def cache_shape(model: PreTrainedModel) -> tuple[int, int, int]:
     """Layers, key heads and head size."""
     config = model.config.get_text_config()

@@ -1,9 +1,11 @@
 """The schema of `pack.json`. docs/pack-format.md describes it."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from hf_ctg.names import fold
 from hf_ctg.packs.identity import Identity
 from hf_ctg.packs.source import Source
 
@@ -56,3 +58,9 @@ class Manifest(BaseModel):
             raise ValueError(
                 f"{MANIFEST} in {source} is damaged ({place}: {problem['msg']}). Download or save it again."
             ) from error
+
+
+def saved_values(folder: Path, attribute: str) -> list[str]:
+    """The attribute's values in the pack in that folder, if there are any, without loading a model."""
+    entries = Manifest.read(Source(folder)).prefixes if (folder / MANIFEST).exists() else []
+    return [entry.value for entry in entries if entry.value is not None and fold(entry.attribute) == fold(attribute)]

@@ -9,7 +9,6 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
-STARTER = "gpt2-starter"
 
 
 def bundled() -> list[str]:

@@ -11,10 +11,11 @@ from hf_ctg.packs.config import option
 
 @dataclass
 class PrefixTrainingArguments(TrainingArguments):
-    """`TrainingArguments` with defaults for prefixes, and three more fields."""
+    """`TrainingArguments` with defaults for prefixes, and a few more fields."""
 
     minutes: float | None = option(None, "Take fewer steps if the run would otherwise last longer than this.")
-    max_length: int = option(64, "Tokens of each text or completion that are learned from.")
+    max_length: int = option(32, "Tokens of each text or completion that are learned from.")
+    excerpts: bool = option(True, "Learn from the passage of a long text that shows its label best, not its start.")
     max_rivals: int = option(3, "Other values that a text is compared with, in objectives that compare.")
 
     learning_rate: float = option(1e-2, "For Adam on the prefix itself.")

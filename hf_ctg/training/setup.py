@@ -40,6 +40,19 @@ class Projection(nn.Module):
         return self.mlp(self.embedding)
 
 
+def new_labels(attribute: str, labels: Sequence[str], known: Sequence[str], retrain: bool) -> list[str]:
+    """The labels that have no prefix yet; an error if there is nothing to train."""
+    new = [label for label in labels if not find(label, known)]
+    if len(known) + len(new) < 2:
+        raise ValueError(f"{attribute!r} has the single label {labels[0]!r}. It needs texts of at least two.")
+    if not new and not retrain:
+        raise ValueError(
+            f"The pack already has {attribute} ({', '.join(known)}). Ask to retrain it from where it is, "
+            "or to overwrite it, or use another name."
+        )
+    return new
+
+
 def add_trainable(
     model: CompositeModel,
     attribute: str,
@@ -54,11 +67,7 @@ def add_trainable(
     """
     pack = model.pack
     known = pack.attributes.get(attribute, [])
-    new = [label for label in labels if not find(label, known)]
-    if len(known) + len(new) < 2:
-        raise ValueError(f"{attribute!r} has the single label {labels[0]!r}. It needs texts of at least two.")
-    if not new and not retrain:
-        raise ValueError(f"The pack already has {attribute}: {', '.join(known)}. Pass retrain=True to train on.")
+    new = new_labels(attribute, labels, known, retrain)
     config = replace(config, **peft_fields(pack.base))
     starts = _starting_points(model, attribute, known, new, config, descriptions)
     trained: dict[str | None, Prefix] = {

@@ -13,14 +13,16 @@ from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from transformers import EvalPrediction, PreTrainedModel, Trainer, TrainerState, TrainingArguments, set_seed
 from transformers.trainer_pt_utils import LengthGroupedSampler
-from transformers.trainer_utils import get_last_checkpoint
+from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_ctg.model import CompositeModel
 from hf_ctg.names import find
 from hf_ctg.packs import storage
 from hf_ctg.packs.config import GuidanceConfig, PrefixConfig
 from hf_ctg.training.arguments import PrefixTrainingArguments
-from hf_ctg.training.examples import Collator, Examples
+from hf_ctg.data.examples import Examples
+from hf_ctg.training.collator import Collator
+from hf_ctg.training.excerpts import Excerpts
 from hf_ctg.training.objectives import Objective
 from hf_ctg.training.setup import add_trainable
 
@@ -77,16 +79,16 @@ class PrefixTrainer(Trainer):
         kwargs.setdefault("compute_metrics", _accuracy)
         args.remove_unused_columns = False
         self.loss_is_scaled_for_ga = True
-        super().__init__(model, args, train_dataset=examples, eval_dataset=eval_dataset, **kwargs)
+        texts = Excerpts(examples, args.max_length * 3 // 4) if args.excerpts else examples
+        super().__init__(model, args, train_dataset=texts, eval_dataset=eval_dataset, **kwargs)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
-        if self.args.minutes is not None:
-            checkpoint = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
-            if checkpoint:  # the plan is part of the run: the learning rate depends on it
-                self.args.max_steps = TrainerState.load_from_json(Path(checkpoint, "trainer_state.json")).max_steps
-            else:
-                self.plan()
-        output = super().train(resume_from_checkpoint, **kwargs)
+        checkpoint = last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
+        if self.args.minutes is not None and checkpoint:  # the plan is part of the run: the learning rate follows it
+            self.args.max_steps = TrainerState.load_from_json(Path(str(checkpoint), TRAINER_STATE_NAME)).max_steps
+        elif self.args.minutes is not None:
+            self.plan()
+        output = super().train(checkpoint or resume_from_checkpoint, **kwargs)
         self.model.eval().pack.records[self.attribute].training = self.settings()
         return output
 
@@ -212,6 +214,12 @@ class PrefixTrainer(Trainer):
         others, own = len(self.values) - 1, inputs["prefix_ids"]
         turn = (inputs["input_ids"] * inputs["attention_mask"]).sum(1) + torch.arange(rivals, device=own.device)[:, None]
         return torch.cat([own[None], (own + 1 + turn % others) % len(self.values)])
+
+
+def last_checkpoint(folder: str | Path) -> str | None:
+    """The newest checkpoint that was written to its end."""
+    states = [state for state in Path(folder).glob(f"checkpoint-*/{TRAINER_STATE_NAME}") if state.read_bytes().endswith(b"}\n")]
+    return max((str(state.parent) for state in states), key=lambda name: int(name.rpartition("-")[2]), default=None)
 
 
 def _scored(batch: Batch) -> Tensor:

@@ -1,7 +1,8 @@
-"""Labelled texts: finding their columns, cleaning their labels, and turning them into batches."""
+"""Labelled texts: finding their columns, and cleaning and counting their labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,11 @@ MAX_LABELS = 100
 MAX_LABEL_LENGTH = 60
 MIN_ROWS = 4
 TEXT_NAMES = ("text", "messages", "completion")
-CHARACTERS_PER_TOKEN = 32  # a generous bound, so that a huge text is cut before it is tokenized
 
 
 @dataclass
 class Examples:
-    """The usable rows of a data set, which stays on disk."""
+    """The usable rows of a data set, by index: no text is copied."""
 
     dataset: Dataset
     text_column: str
@@ -75,6 +75,11 @@ class Examples:
         """As many rows, with every label equally often."""
         each = -(-len(self) // len(self.labels))
         return self.take(np.concatenate([np.resize(own, each) for own in self.by_label(seed)]))
+
+    def digest(self, *settings: object) -> str:
+        """A name for these examples and settings, from the labels, the lengths and a sample of the texts."""
+        sample = [self[index] for index in range(0, len(self), len(self) // 1000 + 1)]
+        return sha256(repr((sample, settings)).encode() + self.codes.tobytes() + self.lengths.tobytes()).hexdigest()[:12]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -136,40 +141,3 @@ def _lengths(dataset: Dataset, column: str) -> np.ndarray:
     return np.concatenate(parts) if parts else np.zeros(0)
 
 
-@dataclass
-class Collator:
-    """Tokenizes a batch when it is needed, so that training starts at once on any amount of data."""
-
-    tokenizer: PreTrainedTokenizerBase
-    prefix_ids: Mapping[str, int]
-    max_length: int
-    room: int  # the context less the prefix
-
-    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        inputs, labels = [], []
-        for example in examples:
-            given, learned = self.tokenize(example["prompt"], example["text"])
-            learned = learned[: min(self.max_length, self.room)]
-            given = given[max(len(given) + len(learned) - self.room, 0) :]
-            inputs.append(torch.tensor(given + learned))
-            labels.append(torch.tensor([-100] * len(given) + learned))
-        pad = torch.nn.utils.rnn.pad_sequence
-        return {
-            "input_ids": pad(inputs, batch_first=True),
-            "attention_mask": pad([torch.ones_like(row) for row in inputs], batch_first=True),
-            "labels": pad(labels, batch_first=True, padding_value=-100),
-            "prefix_ids": torch.tensor([self.prefix_ids[choose(e["label"], self.prefix_ids, "label")] for e in examples]),
-        }
-
-    def tokenize(self, prompt: Any, text: Any) -> tuple[list[int], list[int]]:
-        """The tokens that are only read, and those that are learned: the completion, or the last answer."""
-        if isinstance(text, list):
-            messages = [*(prompt or []), *text]
-            if not self.tokenizer.chat_template or messages[-1]["role"] != "assistant":
-                raise ValueError("Chat data needs a model with a chat template, and must end with the assistant's turn.")
-            given = self.tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
-            return given, self.tokenizer.apply_chat_template(messages)["input_ids"][len(given) :]
-        text = str(text).replace("\r\n", "\n")
-        text = (text if prompt else text.strip())[: CHARACTERS_PER_TOKEN * self.max_length]
-        given = self.tokenizer.encode(prompt or "", verbose=False)
-        return given, self.tokenizer.encode(text, add_special_tokens=False, verbose=False)

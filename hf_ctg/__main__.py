@@ -1,0 +1,3 @@
+from hf_ctg.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""`hf-ctg train`."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from hf_ctg.cli import options
+from hf_ctg.cli.packs import Output, open_output
+from hf_ctg.cli.terminal import err, note, table
+
+if TYPE_CHECKING:
+    from hf_ctg.training.trainer import PrefixTrainer
+
+HELD_OUT = 200
+DEFAULT_MINUTES = 5.0
+
+
+def train(
+    data: Annotated[str, Argument(help="A CSV, TSV, JSON Lines or Parquet file, a folder with one, or a Hub data set.")],
+    attribute: Annotated[str, Option(help="The attribute's name, which is also that of the label column.")],
+    output: Output,
+    model: options.Model = None,
+    label_column: Annotated[str | None, Option(help="The column of labels, if it has another name.")] = None,
+    text_column: options.TextColumn = None,
+    describe: Annotated[list[str] | None, Option(metavar="VALUE=WORDS", help="What a label means. Repeatable.")] = None,
+    preset: Annotated[str, Option(help="guidance, fpt, contrastive, tara, or a paper's, such as fpt-sentiment.")] = "guidance",
+    minutes: Annotated[float | None, Option(help=f"Time to train for, at most. Default: {DEFAULT_MINUTES:g}.")] = None,
+    steps: Annotated[int | None, Option(min=1, help="Steps to train for, whatever time they take.")] = None,
+    data_note: Annotated[str | None, Option(help="The data's source and terms, for the model card.")] = None,
+    seed: options.Seed = 0,
+    retrain: Annotated[bool, Option("--retrain", help="Go on from the attribute's prefixes in the pack.")] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train an attribute from labelled texts. After an interruption, the same command resumes."""
+    descriptions, seed = options.pairs(describe, "--describe"), seed or 0
+    with err.status("Reading the data"):
+        from hf_ctg.data.examples import Examples
+        from hf_ctg.data.loading import load_table
+        from hf_ctg.names import find
+        from hf_ctg.packs.manifest import saved_values
+        from hf_ctg.training.arguments import PrefixTrainingArguments
+        from hf_ctg.training.presets import preset as find_preset
+        from hf_ctg.training.setup import new_labels
+        from hf_ctg.training.trainer import PrefixTrainer, last_checkpoint
+
+        chosen, column = find_preset(preset), label_column or attribute
+        examples = Examples.of(load_table(data, column), column, text_column)
+    examples.check_counts()
+    new_labels(attribute, examples.labels, [] if overwrite else saved_values(output, attribute), retrain)
+    process = options.this_process()
+    if process.is_main_process:
+        table([column, "rows"], examples.counts.items())
+        note(f"Texts are in {examples.text_column!r}. Skipped {examples.skipped} rows with no text or no label.")
+
+    training, held_out = examples.split(HELD_OUT, seed)
+    checkpoints = output / f".checkpoints-{examples.digest(attribute, model, preset, descriptions, minutes, steps, seed, retrain)}"
+    budget = {"max_steps": steps} if steps else {"minutes": DEFAULT_MINUTES} if not chosen.arguments else {}
+    budget |= {} if minutes is None else {"minutes": minutes}
+    args = PrefixTrainingArguments(str(checkpoints), seed=seed, save_steps=0.1, logging_strategy="no", disable_tqdm=False, **chosen.arguments | budget)
+    composite = open_output(output, model)
+    if overwrite and find(attribute, composite.attributes):
+        composite.pack.remove(attribute)
+    trainer = PrefixTrainer(
+        composite, args, training, attribute=attribute, peft_config=chosen.config, descriptions=descriptions, retrain=retrain
+    )
+    if checkpoint := last_checkpoint(checkpoints):
+        note(f"Resuming from {Path(checkpoint).name}.")
+    else:
+        planned, seconds = trainer.plan()
+        note(f"Training for {planned} steps, which should take about {seconds / 60:.1f} minutes.")
+    trainer.train(checkpoint)
+
+    record = composite.pack.records[trainer.attribute]
+    record.data = data_note or record.data or f"{len(examples)} labelled texts; source and terms not stated."
+    record.results = {}
+    if len(held_out):
+        accuracy = 100 * trainer.predict(held_out).metrics["test_accuracy"]
+        record.results = {"held-out texts that the prefixes label rightly": f"{accuracy:.1f}% of {len(held_out)}"}
+    trainer.save_model(str(output))
+    process.wait_for_everyone()
+    if process.is_main_process:
+        shutil.rmtree(checkpoints)
+        _show(trainer, output)
+
+
+def _show(trainer: "PrefixTrainer", output: Path) -> None:
+    model, attribute = trainer.model, trainer.attribute
+    values = model.attributes[attribute]
+    for figure in model.pack.records[attribute].results.values():
+        print(f"Held-out accuracy: {figure} texts; chance is {100 / len(values):.0f}%.")
+    prompt = "Tell me about your day." if model.tokenizer.chat_template else "Today"
+    shown, length = values[:8], min(30, model.config.max_position_embeddings // 3)
+    texts = model.write([prompt] * len(shown), attributes=[{attribute: value} for value in shown], max_new_tokens=length)
+    table([attribute, f"sample after {prompt!r}"], [(value, " ".join(text.split())) for value, text in zip(shown, texts)])
+    note("Saved. Try: " + shlex.join(["hf-ctg", "generate", prompt, "--pack", str(output), "--set", f"{attribute}={values[0]}"]))

@@ -1,0 +1,1 @@
+"""Measuring control: judges, metrics, sweeps over strengths, and data audits."""

@@ -1,0 +1,124 @@
+"""Every method the slow way: one unpadded text at a time, no cache, stock peft, and loops over the vocabulary."""
+
+import math
+from functools import cache
+
+import tiny
+import torch
+from transformers import LogitsProcessor
+
+VALUES = {"mood": ["glad", "sad"], "topic": ["art", "sci/tech", "war"]}
+
+
+@cache
+@torch.no_grad()
+def logits(architecture, key, text):
+    """After every token of the text. The key () is the base model."""
+    peft_model, _ = tiny.stock_prefixes(architecture)[key or ("mood", None)]
+    model = peft_model if key else peft_model.get_base_model()
+    ids = torch.tensor([text])
+    return model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[0].double()
+
+
+def nucleus(scores, top_p):
+    cut, total = torch.full_like(scores, -math.inf), 0.0
+    for token, probability in sorted(enumerate(scores.softmax(0).tolist()), key=lambda item: -item[1]):
+        cut[token], total = scores[token], total + probability
+        if total >= top_p:
+            break
+    return cut
+
+
+class Text:
+    def __init__(self, architecture, prompt, written):
+        self.architecture, self.prompt, self.written = architecture, tuple(prompt), tuple(written)
+
+    def next(self, *key):
+        return logits(self.architecture, key, self.prompt + self.written)[-1]
+
+    def history(self, *key):
+        rows = logits(self.architecture, key, self.prompt + self.written).log_softmax(-1)[len(self.prompt) - 1 :]
+        return [rows[index, token].item() for index, token in enumerate(self.written)]
+
+
+def fpt(text, request, alpha=(3.0, 3.0), top_p=0.8):
+    total = 0
+    for index, (attribute, value) in enumerate(request.items()):
+        specific = text.next(attribute, value)
+        specific = nucleus(specific, top_p) if index == 0 else specific
+        total = total + alpha[index] * specific - (alpha[index] - 1) * text.next(attribute, None)
+    return total
+
+
+def tara(text, request, top_p=0.9, top_k=8, mu=0.0, normalize=True, quality=None):
+    scale = (lambda z: z.log_softmax(0)) if normalize else (lambda z: z)
+    pulls = [scale(text.next(*item)) - scale(text.next()) for item in request.items()]
+    sets = [{token for token, pull in enumerate(own.tolist()) if pull > mu} for own in pulls]
+    shares = [math.exp(len(set.intersection(*sets)) / len(own) if own else 0) for own in sets]
+    mixed = nucleus(text.next() if quality is None else quality, top_p)
+    mixed = mixed + sum((1 + share / sum(shares)) * pull for share, pull in zip(shares, pulls))
+    return mixed.masked_fill(mixed < mixed.sort().values[-top_k], -math.inf)
+
+
+def vanilla(text, request):
+    (item,) = request.items()
+    return text.next(*item)
+
+
+def dexperts(text, request):
+    mixed = nucleus(text.next(), 0.9)
+    for attribute, value in request.items():
+        others = [text.next(attribute, other) for other in VALUES[attribute] if other != value]
+        mixed = mixed + 3.2 * (text.next(attribute, value) - sum(others) / len(others))
+    return mixed
+
+
+def gedi(text, request):
+    posterior = 1
+    for attribute, value in request.items():
+        likelihoods = {
+            v: ((sum(text.history(attribute, v)) + text.next(attribute, v).log_softmax(0)) / (len(text.written) + 1)).exp()
+            for v in VALUES[attribute]
+        }
+        posterior = posterior * likelihoods[value] / sum(likelihoods.values())
+    mixed, total = text.next() + 30 * posterior.log(), 0.0
+    probabilities = mixed.softmax(0).tolist()
+    for token in posterior.argsort().tolist():
+        total += probabilities[token]
+        if total < 0.8 and posterior[token] < 0.8:
+            mixed[token] = -math.inf
+    return mixed
+
+
+def air(text, request):
+    mixed = text.next()
+    for attribute, value in request.items():
+        flat = {
+            v: math.prod(-1 / past for past in text.history(attribute, v)) * -1 / text.next(attribute, v).log_softmax(0)
+            for v in VALUES[attribute]
+        }
+        mixed = mixed + 60 * (flat[value] / sum(flat.values())).log()
+    return mixed
+
+
+class Reference(LogitsProcessor):
+    """Puts one of the functions above into stock `generate`. It has to be told the padding."""
+
+    def __init__(self, architecture, method, request, inputs, **options):
+        self.architecture, self.request, self.options = architecture, request, options
+        self.method, self.mask = globals()[method], inputs["attention_mask"]
+
+    def __call__(self, input_ids, scores):
+        width, rows = self.mask.shape[1], []
+        for ids, mask in zip(input_ids, self.mask.repeat_interleave(len(input_ids) // len(self.mask), 0)):
+            text = Text(self.architecture, ids[:width][mask.bool()].tolist(), ids[width:].tolist())
+            rows.append(self.method(text, self.request, **self.options).log_softmax(0))
+        return torch.stack(rows).float()
+
+
+def assert_matches(output, reference, tolerance=1e-4):
+    """Each step's probabilities, along the tokens that were in fact written."""
+    start = output.sequences.shape[1] - len(output.scores)
+    for step, scores in enumerate(output.scores):
+        expected = reference(output.sequences[:, : start + step], None)
+        torch.testing.assert_close(scores.softmax(-1), expected.exp(), atol=tolerance, rtol=0)
