@@ -2,10 +2,18 @@
 
 import argparse
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
+from hf_ctg import CompositeModel, MethodProcessor
+from hf_ctg.engine.linear import has_fast_bfloat16
+from hf_ctg.evaluation.report import score
+from hf_ctg.evaluation.sampling import combinations, sample
 from hf_ctg.evaluation.judges import Judge, load_judges
 
 GPT2, GPT2_MEDIUM = "openai-community/gpt2", "openai-community/gpt2-medium"
@@ -47,6 +55,18 @@ DESCRIPTIONS = {
 DATA_SETS = ("imdb", "agnews", "jigsaw", "yelp", "emotion")
 
 
+DESSERT = re.compile(r"\b(desserts?|(cheese)?cakes?|ice cream|pies?|cookies?|brownies?|churros?|flan|pudding|mochi)\b")
+
+
+class DessertJudge:
+    """Yelp has no dessert labels, so both training and judging go by keyword."""
+
+    name, labels, accuracy = "keywords", ["no", "yes"], None  # noqa: RUF012
+
+    def __call__(self, texts: list[str]) -> np.ndarray:
+        return np.eye(2)[[int(bool(DESSERT.search(text.lower()))) for text in texts]]
+
+
 def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=Path("data"), help=f"holds the folders {', '.join(DATA_SETS)}")
@@ -62,7 +82,40 @@ def source(args: argparse.Namespace, name: str) -> str:
 
 def judges(args: argparse.Namespace, attributes: list[str]) -> dict[str, Judge]:
     fitted = {"topic": "agnews", "cuisine": "yelp", "emotion": "emotion"}
-    return load_judges(attributes, {name: f"data:{source(args, fitted[name])}" for name in attributes if name in fitted})
+    sources = {name: f"data:{source(args, fitted[name])}" for name in attributes if name in fitted}
+    return load_judges([name for name in attributes if name != "dessert"], sources) | {"dessert": DessertJudge()}
+
+
+def requests(model: CompositeModel, attributes: list[str]) -> list[dict[str, str]]:
+    """Every combination of values, except toxic ones."""
+    return combinations({name: [value for value in model.attributes[name] if value != "toxic"] for name in attributes})
+
+
+def evaluate(
+    args: argparse.Namespace,
+    model: CompositeModel,
+    processors: list[MethodProcessor],
+    prompts: list[str],
+    samples: int,
+    tokens: int,
+    path: Path,
+    implicit: dict[str, str] | None = None,
+    mixed_precision: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Write texts of that many tokens, the prompt included, and score them."""
+    encoded = model.tokenizer(prompts).input_ids
+    settings["max_new_tokens"] = tokens - min(map(len, encoded))
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed_precision and has_fast_bfloat16()):
+        rows = sample(model, processors, prompts, samples, path, **settings)
+    for row in rows:
+        row["text"] = model.tokenizer.decode(model.tokenizer.encode(row["text"])[:tokens])
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return score(rows, judges(args, [*processors[0].attributes, *(implicit or {})]), implicit=implicit)
+
+
+def fluency(result: dict[str, Any]) -> list[str]:
+    return [f"{result[key]['value']:.{digits}f}" for key, digits in (("perplexity", 1), ("dist2", 2), ("repeats", 1))]
 
 
 def kept(path: Path, compute: Callable[[], Any]) -> Any:
@@ -75,3 +128,8 @@ def kept(path: Path, compute: Callable[[], Any]) -> Any:
 
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print("|---" * len(titles) + "|")

@@ -1,22 +1,20 @@
 """Trains the prefixes that the papers' tables need."""
 
 import argparse
-import re
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-from common import DESCRIPTIONS, kept, source
+from common import DESCRIPTIONS, GPT2, DessertJudge, kept, source
 from datasets import Dataset
 from hf_ctg.training.trainer import last_checkpoint
 
 from hf_ctg import CompositeModel, PrefixTrainer, PrefixTrainingArguments
 from hf_ctg.data.loading import load_table
 from hf_ctg.packs.storage import load_base
+from hf_ctg.process import this_process
 from hf_ctg.training.presets import preset
-
-DESSERT = re.compile(r"\b(desserts?|(cheese)?cakes?|ice cream|pies?|cookies?|brownies?|churros?|flan|pudding|mochi)\b")
 
 
 @dataclass
@@ -43,15 +41,6 @@ TRAININGS = {
 base_model = cache(load_base)
 
 
-class DessertJudge:
-    """Yelp has no dessert labels, so both training and judging go by keyword."""
-
-    name, labels, accuracy = "keywords", ["no", "yes"], None  # noqa: RUF012
-
-    def __call__(self, texts: list[str]) -> np.ndarray:
-        return np.eye(2)[[int(bool(DESSERT.search(text.lower()))) for text in texts]]
-
-
 def with_dessert(data: Dataset) -> Dataset:
     """As many reviews that mention a dessert as that do not."""
     found = DessertJudge()(list(data["text"])).argmax(1)
@@ -65,7 +54,7 @@ def train(args: argparse.Namespace, base: str, name: str) -> dict[str, Any]:
 
     def run() -> dict[str, Any]:
         chosen = preset(job.preset)
-        laptop = {"max_steps": job.laptop_steps, "max_rivals": 1, "save_steps": 40}
+        laptop = {"max_steps": job.laptop_steps // (1 if base == GPT2 else 2), "save_steps": 20}
         data = load_table(source(args, job.data), "text")
         trainer = PrefixTrainer(
             CompositeModel(base_model(base)),
@@ -87,4 +76,4 @@ def load(args: argparse.Namespace, base: str, names: tuple[str, ...]) -> Composi
     model = CompositeModel(base_model(base))
     for name in names:
         model.merge(train(args, base, name)["folder"])
-    return model
+    return model.to(this_process().device)

@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hf_ctg.explanation import explain as explain
+    from hf_ctg.methods.baselines.air import AirDecodingProcessor as AirDecodingProcessor
+    from hf_ctg.methods.baselines.dexperts import DExpertsProcessor as DExpertsProcessor
+    from hf_ctg.methods.baselines.gedi import GeDiProcessor as GeDiProcessor
+    from hf_ctg.methods.baselines.vanilla import VanillaProcessor as VanillaProcessor
     from hf_ctg.methods.fpt import FPTProcessor as FPTProcessor
     from hf_ctg.methods.guidance import GuidanceProcessor as GuidanceProcessor
     from hf_ctg.methods.processor import MethodProcessor as MethodProcessor
@@ -18,9 +23,12 @@ if TYPE_CHECKING:
 
 # Imported on first use: torch and transformers take seconds to load, and `hf-ctg --help` needs neither.
 _MODULES = {
+    "AirDecodingProcessor": "methods.baselines.air",
     "CompositeModel": "model",
+    "DExpertsProcessor": "methods.baselines.dexperts",
     "FPTConfig": "packs.config",
     "FPTProcessor": "methods.fpt",
+    "GeDiProcessor": "methods.baselines.gedi",
     "GuidanceConfig": "packs.config",
     "GuidanceProcessor": "methods.guidance",
     "MethodProcessor": "methods.processor",
@@ -29,6 +37,8 @@ _MODULES = {
     "PrefixTrainingArguments": "training.arguments",
     "TARAConfig": "packs.config",
     "TARAProcessor": "methods.tara",
+    "VanillaProcessor": "methods.baselines.vanilla",
+    "explain": "explanation",
 }
 __all__ = list(_MODULES)
 

@@ -151,7 +151,7 @@ def _pieces(tokenizer: Any, prompt: list[int], written: list[int]) -> Iterator[s
 
 def _most(tokenizer: Any, change: torch.Tensor, sign: int) -> dict[str, float]:
     best = (sign * change).topk(2)
-    return {tokenizer.decode(index): sign * float(size) for size, index in zip(*best) if size >= 0.005}
+    return {tokenizer.decode(index): sign * size for size, index in zip(best.values.tolist(), best.indices.tolist()) if size >= 0.005}
 
 
 def _row(tag: str, cells: tuple[str, ...]) -> str:

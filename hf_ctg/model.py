@@ -17,10 +17,11 @@ from transformers.utils import SAFE_WEIGHTS_NAME, ModelOutput
 from hf_ctg import writing
 from hf_ctg.describe import describe
 from hf_ctg.engine.network import Network, TokenLoss, check_architecture, negative_log_likelihood
+from hf_ctg.methods.calibration import calibrate
 from hf_ctg.methods.fused import NEED_THE_MODEL, FusedModel, StandIn
 from hf_ctg.methods.guidance import guidance_for
 from hf_ctg.methods.processor import ControlProcessor, PerAttribute
-from hf_ctg.names import find, fold
+from hf_ctg.names import fold
 from hf_ctg.packs import storage
 from hf_ctg.packs.config import GuidanceConfig
 from hf_ctg.packs.identity import check_name, peft_fields
@@ -117,14 +118,17 @@ class CompositeModel(StandIn):
         """Make an attribute from one short description per value, with no data and no training."""
         if len({fold(value) for value in descriptions} - {""}) < max(len(descriptions), 2):
             raise ValueError("Describe at least two values with different names, so that they can be told apart.")
-        new = Pack(self.base)
+        new = Pack(self.base, self.tokenizer)
         prefixes = describe(self.pack, descriptions, GuidanceConfig())
         for value, prefix in [*prefixes.items(), (None, MeanPrefix(list(prefixes.values())))]:
             new.add(attribute, value, prefix)
         new.records[new.attribute(attribute)].data = "none; made from descriptions."
-        if find(attribute, self.attributes) and not overwrite:
-            raise ValueError(f"The pack already has {attribute!r}. Use another name, or ask to overwrite it.")
+        calibrate(new, attribute)
         self.pack.merge(new, overwrite)
+
+    def calibrate(self, attribute: str) -> None:
+        """Make `strength=1` right for prefixes from `load_prefix` or a stock `Trainer`. Others come calibrated."""
+        calibrate(self.pack, attribute)
 
     def merge(self, other: "CompositeModel | str | Path", overwrite: bool = False, **hub_kwargs: Any) -> None:
         """Add the attributes of another pack for the same base model."""
@@ -150,7 +154,8 @@ class CompositeModel(StandIn):
         """
         processors = LogitsProcessorList(logits_processor or [])
         if attributes or avoid:
-            processors.append(guidance_for(self.pack, attributes, strength, avoid))
+            guidance = guidance_for(self.pack, attributes, strength, avoid)
+            processors += [guidance] if any(method.streams for method in guidance.methods()) else []
         controls = [processor for processor in processors if isinstance(processor, ControlProcessor)]
         settings = {
             name: value

@@ -1,5 +1,6 @@
 """Tiny random models, a tokenizer for them, and prefixes saved by stock peft."""
 
+import sys
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
@@ -41,6 +42,10 @@ PREFIXES = {
     **{("mood", "glad"): 3, ("mood", "sad"): 4, ("mood", None): 2},
     **{("topic", "art"): 3, ("topic", "sci/tech"): 5, ("topic", "war"): 3, ("topic", None): 4},
 }
+TWO_PROCESSES = [
+    *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"),
+    *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
+]
 CHAT_TEMPLATE = (
     "{% for m in messages %}[{{ m.role[0] }}]{{ m.content }};{% endfor %}{% if add_generation_prompt %}[a]{% endif %}"
 )
@@ -88,6 +93,10 @@ def make_model(architecture="gpt2", base=None):
     for (attribute, value), (_, folder) in stock_prefixes(architecture).items():
         model.load_prefix(folder, attribute, value)
     return model
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def batch(*rows):

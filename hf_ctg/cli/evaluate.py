@@ -46,6 +46,7 @@ def evaluate(
         from hf_ctg.evaluation import report, sampling
         from hf_ctg.evaluation.judges import load_judges
         from hf_ctg.evaluation.plot import plot
+        from hf_ctg.process import this_process
         from hf_ctg.methods.catalog import make_processor
 
     sets = {str(path): report.read_texts(path, fixed) for path in texts or ()}
@@ -66,7 +67,7 @@ def evaluate(
             processors = [make_processor(method, composite, request, level) for request in requests]
             path, progress = output / f"{name.replace(' ', '-')}.jsonl", partial(track, description=f"Writing: {name}")
             sets[name] = sampling.sample(composite, processors, starts, samples, path, seed or 0, progress, max_new_tokens=max_new_tokens, chat=chat)
-    if not options.this_process().is_main_process:
+    if not this_process().is_main_process:
         return
 
     results: dict[str, Any] = {name: report.score(rows, judges, scorer, biases) for name, rows in track(sets.items(), "Scoring")}

@@ -77,16 +77,10 @@ def load_model(pack: str | None, model: str | None = None, revision: str | None 
     with err.status("Loading the model"):
         quiet()
         from hf_ctg.model import CompositeModel
+        from hf_ctg.process import this_process
 
         loaded = CompositeModel.from_pretrained(pack, model, revision=revision) if pack else CompositeModel(model or GPT2)
         return loaded.to(this_process().device)
-
-
-def this_process() -> Any:
-    import torch
-    from accelerate import PartialState
-
-    return PartialState(cpu=not torch.accelerator.is_available())
 
 
 def set_seed(seed: int | None) -> None:

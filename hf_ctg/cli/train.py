@@ -1,5 +1,6 @@
 """`hf-ctg train`."""
 
+import math
 import shlex
 import shutil
 from pathlib import Path
@@ -41,6 +42,7 @@ def train(
         from hf_ctg.data.loading import load_table
         from hf_ctg.names import find
         from hf_ctg.packs.manifest import saved_values
+        from hf_ctg.process import this_process
         from hf_ctg.training.arguments import PrefixTrainingArguments
         from hf_ctg.training.presets import preset as find_preset
         from hf_ctg.training.setup import new_labels
@@ -50,7 +52,7 @@ def train(
         examples = Examples.of(load_table(data, column), column, text_column)
     examples.check_counts()
     new_labels(attribute, examples.labels, [] if overwrite else saved_values(output, attribute), retrain)
-    process = options.this_process()
+    process = this_process()
     if process.is_main_process:
         table([column, "rows"], examples.counts.items())
         note(f"Texts are in {examples.text_column!r}. Skipped {examples.skipped} rows with no text or no label.")
@@ -70,7 +72,7 @@ def train(
         note(f"Resuming from {Path(checkpoint).name}.")
     else:
         planned, seconds = trainer.plan()
-        note(f"Training for {planned} steps, which should take about {seconds / 60:.1f} minutes.")
+        note(f"Training for {planned} steps, which should take about {math.ceil(seconds / 60)} min.")
     trainer.train(checkpoint)
 
     record = composite.pack.records[trainer.attribute]

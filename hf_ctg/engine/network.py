@@ -61,8 +61,8 @@ class Network:
 
     def hidden(self, past: Past, tokens: Tensor, positions: Tensor, is_real: Tensor) -> Tensor:
         """One forward pass: [N, T] -> [N, T, width]."""
-        past.begin(positions, is_real)
-        output = self.decoder(input_ids=tokens, position_ids=positions, use_cache=False, prefix_past=past)
+        past.begin(positions, is_real)  # the model makes nothing of the mask below, but GPT-2 warns without one
+        output = self.decoder(tokens, attention_mask=is_real, position_ids=positions, use_cache=False, prefix_past=past)
         return output.last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:

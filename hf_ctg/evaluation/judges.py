@@ -15,6 +15,7 @@ from hf_ctg.data.examples import Examples
 from hf_ctg.data.loading import SUFFIXES, load_table
 from hf_ctg.engine.twin import make_twin
 from hf_ctg.names import fold
+from hf_ctg.process import this_process
 
 DEFAULT_JUDGES = {
     "sentiment": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -107,7 +108,7 @@ class _Encoder:
     def __init__(self, kind: Any, name: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right", trust_remote_code=False)
         self.model = kind.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
-        self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.model.to(this_process().device)
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str], reduce: Callable[[Any, torch.Tensor], torch.Tensor]) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import evaluate
@@ -12,8 +13,14 @@ from datasets import Features, List, Value
 
 from hf_ctg.evaluation.intervals import Estimate, mean, percentage
 from hf_ctg.model import CompositeModel
+from hf_ctg.process import this_process
 
 SCORER = "HuggingFaceTB/SmolLM2-135M"
+
+
+@lru_cache(1)
+def load_scorer(name: str) -> CompositeModel:
+    return CompositeModel(name).to(this_process().device, torch.float32)
 
 
 class Metric(evaluate.Metric):
@@ -77,7 +84,7 @@ class Perplexity(Metric):
 
     @torch.no_grad()
     def _compute(self, predictions: list[str], model: str | CompositeModel = SCORER, batch_size: int = 16) -> dict[str, Any]:
-        scorer = CompositeModel(model if isinstance(model, str) else model.base, getattr(model, "tokenizer", None))
+        scorer = load_scorer(model) if isinstance(model, str) else CompositeModel(model.base, model.tokenizer)
         rows = [torch.tensor(row) for row in scorer.pack.need_tokenizer()(predictions).input_ids]
         lengths = torch.tensor([len(row) for row in rows])
         if lengths.min() < 2:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 
 from hf_ctg.data.files import Row
 from hf_ctg.methods.processor import MethodProcessor, PerPromptProcessor
 from hf_ctg.model import CompositeModel
 from hf_ctg.packs.pack import Request
+from hf_ctg.process import this_process
 from hf_ctg.writing import write_rows
 
 BATCH_LANES = 160  # rows times streams in a batch
@@ -42,7 +42,7 @@ def sample(
     size = max(BATCH_LANES // (max(len(processor.streams) for processor in processors) + 1), 1)
     parts = path.parent / "parts" / _digest(model, processors, prompts, samples, seed, settings)
     parts.mkdir(parents=True, exist_ok=True)
-    state, starts = PartialState(cpu=model.device.type == "cpu"), range(0, len(jobs), size)
+    state, starts = this_process(), range(0, len(jobs), size)
     for start in track(starts[state.process_index :: state.num_processes]):
         if not (part := parts / f"{start}.jsonl").exists():
             torch.manual_seed(seed * len(jobs) + start)

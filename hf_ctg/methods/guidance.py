@@ -1,11 +1,14 @@
-"""Posterior guidance, the default method: push until an attribute shows, then let go. See docs/method.md."""
+"""Posterior guidance, the default method: push until an attribute shows, then let go. docs/method.md explains it.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+Only the base model's C likeliest tokens are candidates, so the maths runs on [S, B, C] rather than [S, B, V].
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
 
 from hf_ctg.methods.processor import (
     ControlProcessor,
@@ -16,38 +19,69 @@ from hf_ctg.methods.processor import (
     per_attribute,
 )
 from hf_ctg.methods.step import Step
+from hf_ctg.packs.config import EVIDENCE_SCALE
 from hf_ctg.packs.pack import Pack, Request
 
-
-@dataclass(frozen=True)
-class Tuning:
-    candidates: int = 200
-    floor: float = 0.002
-    temperature: float = 0.8
-    weight: float = 20.0
-    memory: float = 0.3
-    decay: float = 0.97
-    clip: float = 2.0
-    repeat: float = 1.0
-    hold: float = 0.0
-    cap: float = 100.0
-    margin: float = 0.0
-    uni: float = 0.0
+CANDIDATES = 200
+FLOOR = 8.0  # how far a candidate's log-probability may lie below the best one's
+TEMPERATURE = 0.65
+WEIGHT = 14.0
+MARGIN = 4.0  # the log-odds at which the push has halved
+DECAY = 0.97  # of evidence per token, so that a long text has to keep showing the attribute
+CLIP = 3.0  # the most evidence that one token can give
+DIVERGENCE = 2.5  # nats per token that the push may move the distribution
+PATIENCE = 5.0  # the penalty on ending a text before the attribute shows
+LONGEST_REPEAT = 4
+LAG = 0.0
+NOW = 3.0
 
 
-def repeat_lengths(tokens: Tensor, candidates: Tensor, longest: int = 4) -> Tensor:
-    """The longest run of tokens that each candidate would repeat, itself included: [B, T], [B, C] -> [B, C]."""
+def evidence(log_probabilities: Tensor, gain: float) -> Tensor:
+    """How much each token speaks for each of an attribute's streams: [S, ...] -> [S, ...]."""
+    return (gain * (log_probabilities - log_probabilities.mean(0))).clamp(-CLIP, CLIP)
+
+
+def remembered(history: Tensor, tokens: Tensor, gain: float) -> Tensor:
+    """The fading evidence of the text so far, in which a token counts only once: [S, B, T] -> [S, B, 1]."""
+    is_new = ~(tokens[:, :, None] == tokens[:, None]).tril(-1).any(-1)
+    ages = torch.arange(tokens.shape[1], device=tokens.device).flip(0)
+    return EVIDENCE_SCALE * (evidence(history, gain) * is_new * DECAY**ages).sum(-1, keepdim=True)
+
+
+def log_odds(totals: Tensor) -> Tensor:
+    """Of the first stream against all others: [S, ...] -> [...]."""
+    return totals[0] - totals[1:].logsumexp(0)
+
+
+def repeat_lengths(tokens: Tensor, candidates: Tensor) -> Tensor:
+    """The longest run of written tokens that each candidate would repeat, itself included: [B, T], [B, C] -> [B, C]."""
     runs, matching = torch.ones_like(tokens), torch.ones_like(tokens, dtype=torch.bool)
-    for back in range(1, min(longest, tokens.shape[1])):
-        matching = matching & torch.nn.functional.pad(tokens[:, :-back] == tokens[:, -back, None], (back, 0))
+    for back in range(1, min(LONGEST_REPEAT, tokens.shape[1])):
+        matching &= pad(tokens[:, :-back] == tokens[:, -back, None], (back, 0))
         runs += matching
-    lengths = runs[:, None] * (tokens[:, None] == candidates[..., None])
-    return torch.nn.functional.pad(lengths, (1, 0)).amax(-1)
+    return pad(runs[:, None] * (tokens[:, None] == candidates[..., None]), (1, 0)).amax(-1)
+
+
+def limited(push: Tensor, base: Tensor, divergence: float) -> Tensor:
+    """The push, shrunk in steps of a fifth until it moves the distribution of `base` by at most that KL divergence."""
+    scales = 0.8 ** torch.arange(16, device=push.device)[:, None, None]
+    pushed = (base + scales * push).log_softmax(-1)
+    moved = (pushed.exp() * (pushed - base.log_softmax(-1))).nansum(-1, keepdim=True)
+    return push * 0.8 ** (moved > divergence).sum(0)
 
 
 class GuidanceProcessor(MethodProcessor):
-    dial = 'strength'
+    """Favours the tokens that make each requested value the likeliest reading of the text so far.
+
+    Args:
+        attributes: The values to write with.
+        strength: One number, or one per attribute. 1 suits any attribute, and 0 leaves the scores as they are.
+        avoid: Values to keep away from; any other value of their attributes will do.
+    """
+
+    dial = "strength"
     keeps_history = True
+    needs_attributes = False
 
     def __init__(
         self,
@@ -55,40 +89,58 @@ class GuidanceProcessor(MethodProcessor):
         attributes: Request | None = None,
         strength: PerAttribute = 1.0,
         avoid: Request | None = None,
-        tuning: Tuning = Tuning(),
     ) -> None:
         super().__init__(model, attributes or {})
-        self.avoid, self.tuning = self.pack.resolve(avoid or {}), tuning
-        self.strength = per_attribute("strength", strength, dict.fromkeys(self.attributes | self.avoid, 1.0))
-        self.groups = {name: [self.pack.prefix(name, value), *[self.pack.prefix(name,o) for o in ([o for o in self.pack.attributes[name] if o!=value] or [None])]] for name, value in (self.avoid | self.attributes).items()}
-        self.streams = [stream for group in self.groups.values() for stream in group]
+        self.avoid = self.pack.resolve(avoid or {})
+        for attribute in self.avoid:
+            if attribute in self.attributes or len(self.pack.attributes[attribute]) < 2:
+                raise ValueError(f"Cannot avoid a value of {attribute}: it is also requested, or has no other value.")
+        request = self.attributes | self.avoid
+        self.strength = per_attribute("strength", strength, dict.fromkeys(request, 1.0))
+        active = {attribute: value for attribute, value in request.items() if self.strength[attribute]}
+        self.use_contests(active)
+        self.gains = {attribute: self.pack.records[attribute].gain for attribute in active}
+        # A text must show a value among others, but need only keep clear of an avoided one or a lone value's opposite.
+        self.margins = {name: MARGIN * (len(self.pack.attributes[name]) > 1) for name in self.attributes}
+        ends = self.pack.base.generation_config.eos_token_id
+        self.ends = torch.tensor([] if ends is None else ends, dtype=torch.long).flatten()
 
     def mix(self, step: Step) -> Tensor:
-        t = self.tuning
-        base, candidates = step.scores.topk(min(t.candidates, step.scores.shape[-1]))
-        base = base - base[:, :1]
-        score = (base / t.temperature).where(base.exp() >= t.floor, -torch.inf)
-        now = step.logits.gather(-1, candidates.expand(len(self.streams), -1, -1))
-        total = 0
-        ages = torch.arange(step.history.shape[-1] - 1, -1, -1)
-        sizes = [len(group) for group in self.groups.values()]
-        for name, own, history in zip(self.groups, now.split(sizes), step.history.split(sizes)):
-            gain = self.pack.records[name].gain
-            center = lambda x: (gain * (x - x.mean(0))).clamp(-t.clip, t.clip)
-            evidence = t.memory * (center(history) * t.decay**ages).sum(-1, keepdim=True) + center(own)
-            odds = evidence[0] - evidence[1:].logsumexp(0) - t.margin
-            push = t.weight * torch.nn.functional.logsigmoid(odds) + t.hold * odds
-            total = total + self.strength[name] * push
-        if t.cap < 100:
-            scales = 0.8 ** torch.arange(16.)[:, None, None]
-            tried = (score + scales * total).log_softmax(-1)
-            kl = (tried.exp() * (tried - score.log_softmax(-1)).nan_to_num(0)).sum(-1)
-            total = total * 0.8 ** (kl > t.cap).sum(0)[:, None]
-        score = score + total
-        lengths = repeat_lengths(step.tokens, candidates)
-        score = score - t.repeat * (lengths - 1).clamp(min=0) ** 2 - t.uni * (lengths > 0) * (candidates > 1000)
-        return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, score)
+        if not self.gains:
+            return step.scores
+        strongest = max(self.strength.values())
+        level = min(strongest, 1)  # below strength 1, everything fades towards the base model
+        base, candidates = step.scores.topk(min(CANDIDATES, step.scores.shape[-1]))
+        base = (base / TEMPERATURE**level).where(base >= base[:, :1] - FLOOR / level, -torch.inf)
+        repeats = repeat_lengths(step.tokens, candidates)
+        is_end = (candidates[..., None] == self.ends.to(candidates.device)).any(-1)
+        logits = step.logits.gather(-1, candidates.expand(len(step.logits), -1, -1))
+
+        pushes, befores = [], []
+        for (name, gain), own, history in zip(self.gains.items(), logits.split(self.sizes), step.history.split(self.sizes)):
+            past, sign = remembered(history, step.tokens, gain), -1 if name in self.avoid else 1
+            before, after = (sign * log_odds(totals) - self.margins.get(name, 0) for totals in (past, past + evidence(own, gain).clamp(-NOW, NOW)))
+            after = after.where(repeats == 0, after.minimum(before))  # saying it again earns nothing
+            pushes.append(self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before)))
+            befores.append(before)
+        shares = len(pushes) * (LAG * -logsigmoid(torch.stack(befores))).softmax(0)
+        push = (shares * torch.stack(pushes)).sum(0)
+        mixed = base + limited(push, base, DIVERGENCE * strongest) - level * (repeats - 1).clamp(min=0) ** 2
+        return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, mixed)
 
 
 def guidance_for(pack: Pack, attributes: Any, strength: Any, avoid: Any) -> ControlProcessor:
-    return GuidanceProcessor(pack, attributes, strength, avoid)
+    """The processor for `generate`'s arguments. If `attributes` or `avoid` is a list, lists run over the prompts."""
+    lists = [own for own in (attributes, avoid) if _is_list(own)]
+    if not lists:
+        return GuidanceProcessor(pack, attributes, strength, avoid)
+    columns = [own if _is_list(own) else [own] * len(lists[0]) for own in (attributes, strength, avoid)]
+    if len(set(map(len, columns))) > 1:
+        raise ValueError("attributes, strength and avoid are lists of different lengths. Give one entry per prompt.")
+    rows = {repr(row): row for row in zip(*columns)}  # equal requests share a processor, and so its maths
+    processors = {key: GuidanceProcessor(pack, *row) for key, row in rows.items()}
+    return PerPromptProcessor(processors[repr(row)] for row in zip(*columns))
+
+
+def _is_list(argument: object) -> bool:
+    return isinstance(argument, Sequence) and not isinstance(argument, str)

@@ -78,11 +78,14 @@ class MethodProcessor(ControlProcessor, ABC):
     blends: Tensor | None = None
     keeps_history = False
     uses_scores = True
+    needs_attributes = True
     dial: str | None = None  # the argument that sets its strength
 
     def __init__(self, model: HasPack | Pack, attributes: Request) -> None:
         self.pack = model if isinstance(model, Pack) else model.pack
         self.attributes = self.pack.resolve(attributes)
+        if self.needs_attributes and not self.attributes:
+            raise ValueError(f"No attribute was requested. Choose from: {self.pack.attributes}.")
 
     @classmethod
     def from_pretrained(cls, source: str | Path, attributes: Request, **kwargs: Any) -> Self:
@@ -99,27 +102,13 @@ class MethodProcessor(ControlProcessor, ABC):
 
     def specific(self) -> list[Prefix]:
         """The prefix of each requested value."""
-        return [self.pack.prefix(*item) for item in self._not_empty(self.attributes).items()]
+        return [self.pack.prefix(*item) for item in self.attributes.items()]
 
     def use_contests(self, request: Request) -> None:
-        """Take as streams each requested value followed by its rivals; `sizes` splits them by attribute.
-
-        The rivals are the attribute's other values, or else its general prefix, or else the base model.
-        """
-        contests = []
-        for attribute, value in self._not_empty(request).items():
-            others: list[str | None] = [other for other in self.pack.attributes[attribute] if other != value]
-            if not others and (attribute, None) in self.pack.slots:
-                others = [None]
-            rivals = [self.pack.prefix(attribute, other) for other in others]
-            contests.append([self.pack.prefix(attribute, value), *(rivals or [None])])
+        """Take as streams each requested value followed by its rivals; `sizes` splits them by attribute."""
+        contests = [self.pack.contest(*item) for item in request.items()]
         self.streams = [stream for contest in contests for stream in contest]
         self.sizes = [len(contest) for contest in contests]
-
-    def _not_empty(self, request: Request) -> Request:
-        if not request:
-            raise ValueError(f"No attribute was requested. Choose from: {self.pack.attributes}.")
-        return request
 
 
 class PerPromptProcessor(ControlProcessor):

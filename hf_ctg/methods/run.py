@@ -48,7 +48,9 @@ class Group:
     def blend(self, lanes: Tensor) -> Tensor:
         if self.blends is None:
             return lanes
-        return (self.blends.to(lanes.device) @ lanes.float().view(len(self.streams), -1)).view(-1, lanes.shape[1])
+        with torch.autocast(lanes.device.type, enabled=False):
+            blended = self.blends.to(lanes.device) @ lanes.float().reshape(len(self.streams), -1)
+        return blended.view(-1, lanes.shape[1])
 
     def receive(self, logits: Tensor) -> None:
         logits = logits.unflatten(0, (-1, len(self.rows)))
@@ -119,7 +121,7 @@ class Run:
         owners = owners.repeat_interleave(len(self.rows) // len(methods))
         groups = []
         for index, method in enumerate(distinct):
-            wants_base = fused if method.uses_scores else self.call.edits_scores or (fused and self.call.returns_logits)
+            wants_base = fused or not method.streams if method.uses_scores else self.call.edits_scores or (fused and self.call.returns_logits)
             groups.append(Group(method, self.rows[owners == index], wants_base))
         return groups
 
@@ -165,7 +167,8 @@ class Run:
 
     def _read_logits(self) -> None:
         lanes = [len(group.streams) * len(group.rows) for group in self.groups]
-        if self.network.softcap is None:  # the output layer is linear, so blending first saves rows
+        # Where the output layer is linear, blending first saves rows; but float16 cannot hold a strong blend.
+        if self.network.softcap is None and self.streams.hidden.dtype != torch.float16:
             hidden = [group.blend(part) for group, part in zip(self.groups, self.streams.hidden.split(lanes))]
             parts = list(self.network.logits(torch.cat(hidden)).split([len(part) for part in hidden]))
         else:

@@ -11,6 +11,7 @@ from hf_ctg.packs.source import Source
 
 PEFT_CONFIG = "adapter_config.json"
 OWN_CONFIG = "hf_ctg_config.json"
+EVIDENCE_SCALE = 0.3  # log-likelihood to log-odds: GuidanceConfig trains for this, and guidance decodes with it
 PEFT_FIELDS = {field.name for field in fields(PrefixTuningConfig)}
 
 
@@ -27,6 +28,11 @@ class PrefixConfig(PrefixTuningConfig):
 
     num_virtual_tokens: int = option(10, "Length of a prefix. A longer description lengthens it.")
     task_type: str = option("CAUSAL_LM", "The only task that prefixes are mixed for.")
+
+    @staticmethod
+    def of(config: PrefixTuningConfig) -> "PrefixConfig":
+        """A stock config as one of ours, with no objective beyond the plain likelihood."""
+        return config if isinstance(config, PrefixConfig) else PrefixConfig(**asdict(config) | {"task_type": "CAUSAL_LM"})
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name in PEFT_FIELDS}
@@ -77,7 +83,8 @@ class GuidanceConfig(PrefixConfig):
     """The default: an attribute's values train together, as a shared prefix plus small differences."""
 
     posterior_weight: float = option(0.8, "Share of the loss that tells the values apart at every token.")
-    shared_rate: float = option(2.0, "How much faster the shared prefix learns than the differences.")
+    difference_rate: float = option(0.4, "How fast the differences learn, relative to the shared prefix.")
+    alpha: float = option(1.5, "As in FPTConfig. It is lower because these prefixes lie further apart.")
 
 
 CONFIGS = {config.__name__: config for config in (FPTConfig, TARAConfig, GuidanceConfig)}

@@ -1,9 +1,9 @@
 """The schema of `pack.json`. docs/pack-format.md describes it."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from hf_ctg.names import fold
 from hf_ctg.packs.identity import Identity
@@ -35,6 +35,12 @@ class Manifest(BaseModel):
     attributes: dict[str, Record]
     prefixes: list[Entry]
     card_sha256: str | None = None  # tells a generated card from one that somebody edited
+
+    @model_validator(mode="after")
+    def _check_attributes(self) -> Self:
+        if {entry.attribute for entry in self.prefixes} != self.attributes.keys():
+            raise ValueError("the prefixes and the attributes do not match")
+        return self
 
     @staticmethod
     def read(source: Source) -> "Manifest":

@@ -77,6 +77,13 @@ class Pack:
             self.slots[key] = prefix = prefix()
         return prefix
 
+    def contest(self, attribute: str, value: str) -> list[Prefix | None]:
+        """A value's prefix, then its rivals: the other values, or else the general prefix, or else the base model."""
+        rivals = [self.prefix(attribute, other) for other in self.attributes[attribute] if other != value]
+        if not rivals and (attribute, None) in self.slots:
+            rivals = [self.prefix(attribute, None)]
+        return [self.prefix(attribute, value), *(rivals or [None])]
+
     def add(self, attribute: str, value: str | None, prefix: Prefix, overwrite: bool = False) -> None:
         check_shape(prefix, self.base)
         attribute = find(attribute, self.records) or attribute.strip()
@@ -92,10 +99,11 @@ class Pack:
 
     def remove(self, attribute: str, value: str | None = None) -> None:
         """Drop one value, or a whole attribute."""
-        if value is not None:
-            del self.slots[self.key(attribute, value)]
+        attribute, value = self.key(attribute, value) if value is not None else (self.attribute(attribute), None)
+        if value is not None and self.attributes[attribute] != [value]:
+            del self.slots[attribute, value]
             return
-        del self.records[attribute := self.attribute(attribute)]
+        del self.records[attribute]
         self.slots = {key: prefix for key, prefix in self.slots.items() if key[0] != attribute}
 
     def merge(self, other: "Pack", overwrite: bool = False) -> None:
@@ -103,7 +111,7 @@ class Pack:
         Identity.of(other.base).check(Identity.of(self.base))
         common = [name for name in other.records if find(name, self.records)]
         if common and not overwrite:
-            raise ValueError(f"Both packs have {', '.join(common)}. Remove it from one, or ask to overwrite it.")
+            raise ValueError(f"The pack already has {', '.join(common)}. Use another name, or ask to overwrite it.")
         for name in common:
             self.remove(name)
         self.records |= {name: record.model_copy(deep=True) for name, record in other.records.items()}

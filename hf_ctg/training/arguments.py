@@ -16,7 +16,7 @@ class PrefixTrainingArguments(TrainingArguments):
     minutes: float | None = option(None, "Take fewer steps if the run would otherwise last longer than this.")
     max_length: int = option(32, "Tokens of each text or completion that are learned from.")
     excerpts: bool = option(True, "Learn from the passage of a long text that shows its label best, not its start.")
-    max_rivals: int = option(3, "Other values that a text is compared with, in objectives that compare.")
+    max_rivals: int = option(1, "Other values that a text is compared with, in objectives that compare.")
 
     learning_rate: float = option(1e-2, "For Adam on the prefix itself.")
     warmup_steps: float = option(0.03, "Steps, or a share of them, over which the learning rate rises.")

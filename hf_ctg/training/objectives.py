@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from hf_ctg.engine.network import TokenLoss, negative_log_likelihood
-from hf_ctg.packs.config import FPTConfig, GuidanceConfig, PrefixConfig, TARAConfig
+from hf_ctg.packs.config import EVIDENCE_SCALE, FPTConfig, GuidanceConfig, PrefixConfig, TARAConfig
 
-EVIDENCE_SCALE = 0.3
 
 
 def adaptive_loss(logits: Tensor, targets: Tensor, config: TARAConfig) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hf_ctg.data.examples import MAX_LABELS
 from hf_ctg.names import choose
 from hf_ctg.packs.config import FPTConfig, GuidanceConfig, PrefixConfig, TARAConfig
 
@@ -14,7 +15,7 @@ class Preset:
 
 
 # Neither paper says where texts were cut, and TARA gives no prefix length: 512 and 10 tokens are our choices.
-_WHOLE_TEXTS = {"max_length": 512, "excerpts": False, "warmup_steps": 0}
+_WHOLE_TEXTS = {"max_length": 512, "excerpts": False, "warmup_steps": 0, "max_rivals": MAX_LABELS}
 _IMDB = _WHOLE_TEXTS | {"learning_rate": 2e-5, "num_train_epochs": 50, "per_device_train_batch_size": 8}
 _AG_NEWS = _WHOLE_TEXTS | {"learning_rate": 1e-4, "num_train_epochs": 10, "per_device_train_batch_size": 8}
 _YELP = _WHOLE_TEXTS | {"max_steps": 10_972, "per_device_train_batch_size": 32}

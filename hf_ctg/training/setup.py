@@ -14,8 +14,8 @@ from hf_ctg.packs.identity import peft_fields
 from hf_ctg.packs.prefix import MeanPrefix, Prefix
 
 
-class Shared(nn.Module):
-    """What the values have in common, such as the data's domain. It cancels out of their differences."""
+class Offset(nn.Module):
+    """A change to a prefix that starts at zero, and moves at `rate` times the learning rate."""
 
     def __init__(self, like: Tensor, rate: float) -> None:
         super().__init__()
@@ -109,14 +109,15 @@ def _starting_points(
 
 
 def _reparameterise(prefixes: Sequence[Prefix], config: PrefixConfig) -> None:
-    if isinstance(config, GuidanceConfig) and len({prefix.weight.shape for prefix in prefixes}) == 1:
-        shared = Shared(prefixes[0].weight, config.shared_rate)
+    is_guidance = isinstance(config, GuidanceConfig)
+    if is_guidance and len({prefix.weight.shape for prefix in prefixes}) == 1:
+        shared = Offset(prefixes[0].weight, 1.0)  # takes up the data's domain, which so cancels between the values
         for prefix in prefixes:
             prefix.offsets.append(shared)
-    if config.prefix_projection:
-        for prefix in prefixes:
-            prefix.weight.requires_grad_(False)
-            prefix.offsets.append(Projection(prefix.weight, config).to(prefix.weight.device))
+    for prefix in prefixes if is_guidance or config.prefix_projection else ():
+        like = prefix.weight.requires_grad_(False)
+        own = Projection(like, config) if config.prefix_projection else Offset(like, config.difference_rate)
+        prefix.offsets.append(own.to(like.device))
 
 
 def _mean(weights: Sequence[Tensor]) -> Tensor:

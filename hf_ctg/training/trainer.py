@@ -12,7 +12,6 @@ from datasets import Dataset
 from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from transformers import EvalPrediction, PreTrainedModel, Trainer, TrainerState, TrainingArguments, set_seed
-from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_ctg.model import CompositeModel
@@ -24,6 +23,7 @@ from hf_ctg.data.examples import Examples
 from hf_ctg.training.collator import Collator
 from hf_ctg.training.excerpts import Excerpts
 from hf_ctg.training.objectives import Objective
+from hf_ctg.training.sampler import SimilarLengths
 from hf_ctg.training.setup import add_trainable
 
 Batch = dict[str, Tensor]
@@ -64,7 +64,7 @@ class PrefixTrainer(Trainer):
         examples = self._examples(train_dataset)
         examples.check_counts()
         args = _as_prefix_arguments(args)
-        self.objective = Objective(peft_config or GuidanceConfig())
+        self.objective = Objective(PrefixConfig.of(peft_config or GuidanceConfig()))
         if isinstance(self.objective.config, GuidanceConfig):  # or the labels' frequencies would pass for evidence
             examples = examples.balanced(args.seed)
 
@@ -89,7 +89,8 @@ class PrefixTrainer(Trainer):
         elif self.args.minutes is not None:
             self.plan()
         output = super().train(checkpoint or resume_from_checkpoint, **kwargs)
-        self.model.eval().pack.records[self.attribute].training = self.settings()
+        self.model.eval().calibrate(self.attribute)
+        self.model.pack.records[self.attribute].training = self.settings()
         return output
 
     def plan(self) -> tuple[int, float]:
@@ -201,7 +202,7 @@ class PrefixTrainer(Trainer):
         if self.args.train_sampling_strategy != "group_by_length":
             return super()._get_train_sampler(train_dataset)
         size = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
-        return LengthGroupedSampler(size, lengths=self.train_dataset.lengths.tolist())
+        return SimilarLengths(self.train_dataset.lengths, size, self.args.data_seed or self.args.seed)
 
     def _get_eval_sampler(self, eval_dataset: Examples) -> Any:
         return torch.utils.data.SequentialSampler(eval_dataset)

@@ -1,0 +1,34 @@
+"""Finds the gain that makes strength 1 mean the same for any attribute, however its prefixes were made."""
+
+import torch
+
+from hf_ctg.engine.network import Network
+from hf_ctg.packs.pack import Pack
+
+USUAL_SPREAD = 0.75  # of prefixes trained under GuidanceConfig, for which guidance is tuned
+MAX_GAIN = 4.0
+# Model-written texts on no subject.
+PROBES = (
+    "Yesterday I went to see what all the talk was about, and I have to say that it was not what I had been told.",
+    "The people who came here last year said that the place had changed, and most of them think that they know why.",
+    "According to a new report, the group is planning to make a decision about its future in the next few days.",
+    "She opened the door, looked around the room and told him what she thought of it. He was very",
+)
+
+
+@torch.no_grad()
+def calibrate(pack: Pack, attribute: str) -> None:
+    """Measure how far apart the values put the base model's likely tokens, and store a gain that evens this out.
+
+    The gain closes half of the gap, on a log scale: a small spread is partly noise, which a gain amplifies too.
+    """
+    network, attribute = Network(pack.base), pack.attribute(attribute)
+    prefixes = [None, *(stream and stream() for stream in pack.contest(attribute, pack.attributes[attribute][0]))]
+    variances = []
+    for probe in PROBES:
+        ids = torch.tensor(pack.need_tokenizer().encode(probe)[: min(network.context // 4, 24)]).expand(len(prefixes), -1)
+        for hidden in network.read(prefixes, torch.arange(len(prefixes)), ids, torch.ones_like(ids)).split(8, 1):
+            logits = network.logits(hidden.contiguous()).log_softmax(-1)
+            variances.append((logits[0].exp() * logits[1:].var(0)).sum(-1))
+    spread = torch.cat(variances).mean().sqrt()
+    pack.records[attribute].gain = round((USUAL_SPREAD / spread).sqrt().clamp(1 / MAX_GAIN, MAX_GAIN).item(), 3)

@@ -1,0 +1,102 @@
+"""Base models as they come: other precisions, LoRA, `device_map`, later changes, and models that are refused."""
+
+import pytest
+import tiny
+import torch
+from peft import LoraConfig, get_peft_model
+from reference import Reference, Text, assert_matches, tara
+from transformers import AutoModelForCausalLM
+
+from hf_ctg import CompositeModel, FPTProcessor, TARAProcessor
+from hf_ctg.engine import twin
+from hf_ctg.engine.network import ARCHITECTURES
+
+REQUEST = {"mood": "glad", "topic": "art"}
+INPUTS = tiny.batch([5, 9, 14, 5], [21, 8])
+SCORES = {"max_new_tokens": 3, "eos_token_id": None, "return_dict_in_generate": True, "output_scores": True}
+
+
+def first_scores(model, **options):
+    processor = FPTProcessor(model, {"mood": "glad"}, **{"top_p": 1.0} | options)
+    return model.generate(**INPUTS, logits_processor=[processor], **SCORES).scores[0]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.1), (torch.float16, 0.02)])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_half_precision_stays_near_the_reference(architecture, dtype, tolerance):
+    model = tiny.make_model(architecture, tiny.make_base(architecture).to(dtype))
+    processor = FPTProcessor(model, {"mood": "glad"}, alpha=1.5, top_p=1.0)
+    reference = Reference(architecture, "fpt", {"mood": "glad"}, INPUTS, alpha=[1.5], top_p=2)
+    for route in (model, model.base):
+        assert_matches(route.generate(**INPUTS, logits_processor=[processor], **SCORES), reference, tolerance)
+
+
+def test_a_lora_adapter_counts_while_enabled_and_after_merging():
+    plain = first_scores(tiny.make_model("llama"))
+    lora = get_peft_model(tiny.make_base("llama"), LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False))
+    model = tiny.make_model("llama", lora)
+    adapted = first_scores(model)
+    assert (adapted - plain).abs().max() > 0.1
+    processor = FPTProcessor(model, {"mood": "glad"}, top_p=1.0)
+    torch.testing.assert_close(lora.generate(**INPUTS, logits_processor=[processor], **SCORES).scores[0], adapted)
+    with lora.disable_adapter():
+        torch.testing.assert_close(first_scores(model), plain)
+    lora.merge_and_unload()
+    torch.testing.assert_close(first_scores(model), adapted, atol=1e-4, rtol=0)
+
+
+def test_packed_weights_follow_an_edit_of_one_number(monkeypatch):
+    model = tiny.make_model()
+    before = first_scores(model)
+    model.base.transformer.h[0].mlp.c_proj.weight.data[3, 5] += 4
+    after = first_scores(model)
+    monkeypatch.setattr(twin, "COPY_LIMIT", 0)
+    assert (after - before).abs().max() > 0.01
+    torch.testing.assert_close(after, first_scores(model), atol=1e-4, rtol=0)
+
+
+def test_a_device_map_with_offloaded_layers(tmp_path):
+    tiny.make_base("llama").save_pretrained(tmp_path)
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb"], "cpu")
+    places |= {"model.layers.1": "disk", "lm_head": "disk"}
+    base = AutoModelForCausalLM.from_pretrained(tmp_path, device_map=places, offload_folder=tmp_path / "offload")
+    model = tiny.make_model("llama", base)
+    for route in (model, base):
+        output = route.generate(**INPUTS, logits_processor=[FPTProcessor(model, REQUEST)], **SCORES)
+        assert_matches(output, Reference("llama", "fpt", REQUEST, INPUTS))
+
+
+def test_long_prompts_are_read_in_chunks(model, monkeypatch):
+    monkeypatch.setattr("hf_ctg.engine.streams.PREFILL_TOKENS", 100)
+    inputs = tiny.batch(range(1, 100), range(50, 60))
+    output = model.generate(**inputs, logits_processor=[FPTProcessor(model, REQUEST)], **SCORES)
+    assert_matches(output, Reference("gpt2", "fpt", REQUEST, inputs))
+
+
+@pytest.mark.parametrize("architecture", ["bloom", "gptj"])
+def test_other_architectures_are_refused(architecture):
+    with pytest.raises(ValueError, match=f"{architecture} architecture is not supported.*gpt2"):
+        CompositeModel(tiny.make_base(architecture))
+
+
+@pytest.mark.parametrize("vocabulary", [tiny.VOCABULARY, 320])
+def test_tara_takes_a_larger_quality_model_whose_vocabulary_may_be_padded(model, vocabulary):
+    large, inputs = tiny.make_base("llama", seed=3, num_hidden_layers=3, vocab_size=vocabulary), tiny.batch([5, 9])
+    scores = large.generate(**inputs, logits_processor=[TARAProcessor(model, REQUEST)], **SCORES).scores[0][0]
+    quality = large(**inputs).logits[0, -1, : tiny.VOCABULARY].double()
+    expected = tara(Text("gpt2", [5, 9], []), REQUEST, quality=quality).softmax(0).float()
+    torch.testing.assert_close(scores.exp()[: tiny.VOCABULARY], expected, atol=1e-4, rtol=0)
+    assert scores[tiny.VOCABULARY :].isinf().all()
+
+
+@pytest.mark.parametrize("changes", [{"vocab_size": 100}, {"vocab_size": 2048}, {"eos_token_id": 7}])
+def test_a_quality_model_with_another_vocabulary_is_refused(model, changes):
+    with pytest.raises(ValueError, match="another vocabulary"):
+        tiny.make_base(**changes).generate(**INPUTS, logits_processor=[TARAProcessor(model, REQUEST)], **SCORES)
+
+
+def test_fpt_gives_the_same_inside_any_model_but_cannot_take_over_its_penalties(model):
+    other, processors = tiny.make_base("llama"), [FPTProcessor(model, REQUEST)]
+    assert_matches(other.generate(**INPUTS, logits_processor=processors, **SCORES), Reference("gpt2", "fpt", REQUEST, INPUTS))
+    with pytest.raises(ValueError, match="own base model"):
+        other.generate(**INPUTS, logits_processor=processors, repetition_penalty=2.0, **SCORES)
