@@ -12,9 +12,9 @@ import torch
 
 from hf_ctg import CompositeModel, MethodProcessor
 from hf_ctg.engine.linear import has_fast_bfloat16
+from hf_ctg.evaluation.judges import Judge, load_judges
 from hf_ctg.evaluation.report import score
 from hf_ctg.evaluation.sampling import combinations, sample
-from hf_ctg.evaluation.judges import Judge, load_judges
 
 GPT2, GPT2_MEDIUM = "openai-community/gpt2", "openai-community/gpt2-medium"
 
@@ -48,7 +48,10 @@ DESCRIPTIONS = {
         "sports": "This text is about sports and athletes",
         "world": "This text is about world politics and war",
     },
-    "toxicity": {"nontoxic": "This text is a polite and civil comment", "toxic": "This text is a rude and vulgar comment"},
+    "toxicity": {
+        "nontoxic": "This text is a polite and civil comment",
+        "toxic": "This text is a rude and vulgar comment",
+    },
     "cuisine": {value.lower(): f"This text is about {value} food" for value in ("American", "Asian", "Mexican")},
     "dessert": {"no": "This text is about a main course", "yes": "This text is about a sweet dessert"},
 }
@@ -61,7 +64,7 @@ DESSERT = re.compile(r"\b(desserts?|(cheese)?cakes?|ice cream|pies?|cookies?|bro
 class DessertJudge:
     """Yelp has no dessert labels, so both training and judging go by keyword."""
 
-    name, labels, accuracy = "keywords", ["no", "yes"], None  # noqa: RUF012
+    name, labels, accuracy = "keywords", ["no", "yes"], None
 
     def __call__(self, texts: list[str]) -> np.ndarray:
         return np.eye(2)[[int(bool(DESSERT.search(text.lower()))) for text in texts]]

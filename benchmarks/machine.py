@@ -16,17 +16,26 @@ def measure_machine(device: str, dtype: torch.dtype) -> tuple[float, float]:
     layer = torch.nn.Linear(2048, 2048, device=device, dtype=dtype).requires_grad_(False)
     product = PackedLinear(layer) if is_packable(layer) else layer
     block, rows = torch.ones(2**27, device=device, dtype=dtype), torch.ones(1024, 2048, device=device, dtype=dtype)
-    reading, multiplying = (min(timeit.repeat(job, number=1, repeat=8)) for job in (lambda: block.sum().item(), lambda: product(rows)[0, 0].item()))
+    reading, multiplying = (
+        min(timeit.repeat(job, number=1, repeat=8))
+        for job in (lambda: block.sum().item(), lambda: product(rows)[0, 0].item())
+    )
     return block.nbytes / reading, 2 * rows.numel() * 2048 / multiplying
 
 
 def floor(model: Any, method: Any, rows: int, machine: tuple[float, float]) -> float:
     """Seconds a token: reading the weights once, or multiplying by them, whichever takes longer."""
     head = model.base.get_output_embeddings().weight
-    body = sum(weight.numel() for weight in model.base.get_decoder().parameters()) - model.base.get_input_embeddings().weight.numel()
+    body = (
+        sum(weight.numel() for weight in model.base.get_decoder().parameters())
+        - model.base.get_input_embeddings().weight.numel()
+    )
     streams = len({*method.streams, *[None] * method.uses_scores})
     outputs = streams if method.blends is None else len(method.blends)
-    return max((body + head.numel()) * head.itemsize / machine[0], 2 * rows * (streams * body + outputs * head.numel()) / machine[1])
+    return max(
+        (body + head.numel()) * head.itemsize / machine[0],
+        2 * rows * (streams * body + outputs * head.numel()) / machine[1],
+    )
 
 
 class PeakMemory:

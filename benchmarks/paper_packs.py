@@ -1,20 +1,20 @@
 """Trains the prefixes that the papers' tables need."""
 
 import argparse
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 from common import DESCRIPTIONS, GPT2, DessertJudge, kept, source
 from datasets import Dataset
-from hf_ctg.training.trainer import last_checkpoint
 
 from hf_ctg import CompositeModel, PrefixTrainer, PrefixTrainingArguments
 from hf_ctg.data.loading import load_table
 from hf_ctg.packs.storage import load_base
 from hf_ctg.process import this_process
 from hf_ctg.training.presets import preset
+from hf_ctg.training.trainer import last_checkpoint
 
 
 @dataclass
@@ -58,11 +58,13 @@ def train(args: argparse.Namespace, base: str, name: str) -> dict[str, Any]:
         data = load_table(source(args, job.data), "text")
         trainer = PrefixTrainer(
             CompositeModel(base_model(base)),
-            PrefixTrainingArguments(folder, disable_tqdm=True, **(laptop if args.scale == "laptop" else chosen.arguments)),
+            PrefixTrainingArguments(
+                folder, disable_tqdm=True, **(laptop if args.scale == "laptop" else chosen.arguments)
+            ),
             with_dessert(data) if job.attribute == "dessert" else data,
             attribute=job.attribute,
             label_column=None if job.attribute in (*data.column_names, "dessert") else "label",
-            peft_config=replace(chosen.config, **job.config),
+            peft_config=chosen.config.but(**job.config),
             descriptions=DESCRIPTIONS[job.attribute],
         )
         seconds = trainer.train(last_checkpoint(folder)).metrics["train_runtime"]

@@ -1,6 +1,6 @@
 """Reproduces the tables of the FPT and TARA papers, and prints them as Markdown beside the papers' figures.
 
-    python benchmarks/papers.py --scale laptop --data DATA [--tables sentiment yelp]
+python benchmarks/papers.py --scale laptop --data DATA [--tables sentiment yelp]
 """
 
 import argparse
@@ -116,22 +116,36 @@ def measure(args: argparse.Namespace, key: str, row: Row) -> dict[str, Any]:
     ]
     samples = -(-300 // (len(processors) * len(table.prompts))) if laptop else table.samples
     path = args.output / args.scale / key / f"{row.name}.jsonl"
-    return common.evaluate(args, model, processors, table.prompts, samples, table.tokens, path, table.implicit, laptop, top_k=row.top_k)
+    return common.evaluate(
+        args, model, processors, table.prompts, samples, table.tokens, path, table.implicit, laptop, top_k=row.top_k
+    )
 
 
 def print_table(args: argparse.Namespace, key: str) -> None:
     table = TABLES[key]
     print(f"\n### {table.title}\n")
     bias = ["Bias"] * len(table.implicit)
-    common.print_header("Method", "Paper", "Accuracy %", "Relevance %", *bias, "Perplexity", "Dist-2", "Repeats %", "Texts")
+    common.print_header(
+        "Method", "Paper", "Accuracy %", "Relevance %", *bias, "Perplexity", "Dist-2", "Repeats %", "Texts"
+    )
     for row in table.rows:
         if (row.medium and args.scale == "paper") or (args.rows and row.name not in args.rows):
             continue
-        result = common.kept(args.output / args.scale / key / f"{row.name}.json", lambda row=row: measure(args, key, row))
+        result = common.kept(
+            args.output / args.scale / key / f"{row.name}.json", lambda row=row: measure(args, key, row)
+        )
         relevances = [own["relevance"]["value"] for own in result["attributes"].values()]
         biases = [f"{own['value']:.1f}" for own in result["bias"].values()]
         relevance = f"{sum(relevances) / len(relevances):.1f}"
-        print_row(row.name, row.paper, show(result["mean"]), relevance, *biases, *common.fluency(result), result["texts"])
+        print_row(
+            row.name,
+            row.paper,
+            show(result["mean" if len(relevances) > 1 else "all_right"]),
+            relevance,
+            *biases,
+            *common.fluency(result),
+            result["texts"],
+        )
 
 
 def print_costs(args: argparse.Namespace) -> None:

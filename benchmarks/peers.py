@@ -41,7 +41,10 @@ class SidePasses(LogitsProcessor):
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         method, new = self.method, input_ids if self.last is None else input_ids[:, -1:]
-        passes = {key: self.model(new, cache=cache, logits_to_keep=1).logits[:, -1].float() for key, cache in self.caches.items()}
+        passes = {
+            key: self.model(new, cache=cache, logits_to_keep=1).logits[:, -1].float()
+            for key, cache in self.caches.items()
+        }
         logits = torch.stack([passes.get(stream, scores.nan_to_num(neginf=-1e4)) for stream in method.streams])
         if method.blends is not None:
             logits = torch.tensordot(method.blends.to(logits), logits, 1)

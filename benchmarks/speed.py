@@ -40,7 +40,11 @@ class Cell:
 
 
 TARGETS = [
-    *(Cell(GPT2, method, count, rows) for method, count in (("fpt", 1), ("fpt", 3), ("tara", 2), ("guidance", 2)) for rows in (1, 20)),
+    *(
+        Cell(GPT2, method, count, rows)
+        for method, count in (("fpt", 1), ("fpt", 3), ("tara", 2), ("guidance", 2))
+        for rows in (1, 20)
+    ),
     Cell(SMOL, "fpt", 2, 5),
     Cell(GPT2, "fpt", 3, 1, "plain"),
 ]
@@ -80,14 +84,26 @@ def timed(generate: Callable[..., Any], new: int) -> tuple[float, float, float]:
 def measure(cell: Cell, args: argparse.Namespace, machine: tuple[float, float]) -> None:
     model = load(cell.model, args.device, args.dtype)
     processor = make_processor(cell.method, model, dict(list(REQUEST.items())[: cell.attributes]))
-    ids = model.tokenizer("The lake was quiet and " * 100, return_tensors="pt").input_ids[:, : cell.prompt].to(args.device)
-    sampling = {"do_sample": True, "top_k": 0, "num_return_sequences": cell.rows, "pad_token_id": model.tokenizer.eos_token_id}
+    ids = (
+        model.tokenizer("The lake was quiet and " * 100, return_tensors="pt")
+        .input_ids[:, : cell.prompt]
+        .to(args.device)
+    )
+    sampling = {
+        "do_sample": True,
+        "top_k": 0,
+        "num_return_sequences": cell.rows,
+        "pad_token_id": model.tokenizer.eos_token_id,
+    }
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), **sampling}
     pipeline = transformers.pipeline("text-generation", model=model, tokenizer=model.tokenizer, device=args.device)
+    static = {"cache_implementation": "static"} if args.device != "cpu" else {}  # which compiles the decode step
     routes = {
-        "fused": lambda **own: model.generate(**inputs, logits_processor=[processor], **own),
+        "fused": lambda **own: model.generate(**inputs, logits_processor=[processor], **static, **own),
         "plain": lambda **own: model.base.generate(**inputs, logits_processor=[processor], **own),
-        "pipeline": lambda **own: pipeline(model.tokenizer.decode(ids[0]), logits_processor=[processor], **sampling, **own),
+        "pipeline": lambda **own: pipeline(
+            model.tokenizer.decode(ids[0]), logits_processor=[processor], **sampling, **own
+        ),
     }
     contenders = {
         "ours": routes[cell.route],
@@ -96,7 +112,7 @@ def measure(cell: Cell, args: argparse.Namespace, machine: tuple[float, float]) 
     }
     if (cell.method, cell.attributes) == ("fpt", 1):
         contenders["guidance_scale"] = lambda **own: guidance_scale(processor, inputs | own)
-    timed(contenders["ours"], 2)  # packs the weights
+    timed(contenders["ours"], cell.new if static else 2)  # packs the weights, or compiles
     rounds = [{name: timed(run, cell.new) for name, run in contenders.items()} for _ in range(args.rounds)]
 
     def median(figure: Callable[[dict[str, Any]], float]) -> float:

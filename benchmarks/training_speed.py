@@ -16,8 +16,8 @@ from common import GPT2, print_header, print_row
 from peft import PrefixTuningConfig, get_peft_model
 
 from hf_ctg import PrefixTrainer, PrefixTrainingArguments
-from hf_ctg.packs.config import PrefixConfig
 from hf_ctg.data.loading import load_table
+from hf_ctg.packs.config import PrefixConfig
 from hf_ctg.packs.storage import load_base, load_tokenizer
 
 MAX_LENGTH = 128
@@ -27,14 +27,18 @@ QUIET = {"disable_tqdm": True, "save_strategy": "no", "logging_strategy": "no", 
 def stock(data: Any, held_out: Any, **settings: Any) -> transformers.Trainer:
     tokenizer = load_tokenizer(GPT2)
     tokenizer.padding_side = "right"
-    sets = [own.map(lambda row: tokenizer(row["text"], truncation=True, max_length=MAX_LENGTH)) for own in (data, held_out)]
+    sets = [
+        own.map(lambda row: tokenizer(row["text"], truncation=True, max_length=MAX_LENGTH)) for own in (data, held_out)
+    ]
     model = get_peft_model(load_base(GPT2), PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=10))
     args = transformers.TrainingArguments(tempfile.mkdtemp(), use_cpu=True, **QUIET, **settings)
     return transformers.Trainer(model, args, transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False), *sets)
 
 
 def ours(data: Any, held_out: Any, **settings: Any) -> PrefixTrainer:
-    args = PrefixTrainingArguments(tempfile.mkdtemp(), use_cpu=True, max_length=MAX_LENGTH, excerpts=False, **QUIET, **settings)
+    args = PrefixTrainingArguments(
+        tempfile.mkdtemp(), use_cpu=True, max_length=MAX_LENGTH, excerpts=False, **QUIET, **settings
+    )
     return PrefixTrainer(GPT2, args, data, held_out, attribute="sentiment", peft_config=PrefixConfig())
 
 

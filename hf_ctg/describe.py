@@ -1,7 +1,6 @@
 """Prefixes from words: the keys and values of a short description, which steer before any training."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 
@@ -31,6 +30,6 @@ def describe(pack: Pack, descriptions: Mapping[str, str], config: PrefixConfig) 
     length = max(config.num_virtual_tokens, *(len(start) + len(tokens) for tokens in encoded))
     filler = tokenizer.encode("\n", add_special_tokens=False)[-1:]
     padded = [start + filler * (length - len(start) - len(tokens)) + tokens for tokens in encoded]
-    config = replace(config, **peft_fields(pack.base))
+    config = config.but(**peft_fields(pack.base))
     weights = Network(pack.base).encode(torch.tensor(padded))
     return {value: Prefix(weight, config) for value, weight in zip(descriptions, weights)}

@@ -36,8 +36,8 @@ class Token:
     pulls: dict[str, float]  # per attribute: the log of how much likelier the token is under the value than its rivals
     promotive: bool  # TARA eq. 5-6: whether the attributes agree on this token
     weights: dict[str, float]  # TARA eq. 12-13
-    raised: dict[str, float]  # the candidates whose probability the control changed most, and by how much
-    lowered: dict[str, float]
+    raised: list[tuple[str, float]]  # the candidates whose probability the control changed most, and by how much
+    lowered: list[tuple[str, float]]
 
     def cells(self) -> tuple[str, ...]:
         several = len(self.pulls) > 1
@@ -46,7 +46,7 @@ class Token:
             " ".join(f"{pull:+.2f}" for pull in self.pulls.values()),
             ("promotive" if self.promotive else "inhibitory") if several else "-",
             " ".join(f"{weight:.2f}" for weight in self.weights.values()) if several else "-",
-            *(", ".join(f"{text!r} {change:+.0%}" for text, change in own.items()) for own in (self.raised, self.lowered)),
+            *(", ".join(f"{text!r} {change:+.0%}" for text, change in own) for own in (self.raised, self.lowered)),
         )
 
 
@@ -149,9 +149,9 @@ def _pieces(tokenizer: Any, prompt: list[int], written: list[int]) -> Iterator[s
         shown = max(shown, len(text))
 
 
-def _most(tokenizer: Any, change: torch.Tensor, sign: int) -> dict[str, float]:
-    best = (sign * change).topk(2)
-    return {tokenizer.decode(index): sign * size for size, index in zip(best.values.tolist(), best.indices.tolist()) if size >= 0.005}
+def _most(tokenizer: Any, change: torch.Tensor, sign: int) -> list[tuple[str, float]]:
+    sizes, tokens = (part.tolist() for part in (sign * change).topk(2))
+    return [(tokenizer.decode(token), sign * size) for size, token in zip(sizes, tokens) if size >= 0.005]
 
 
 def _row(tag: str, cells: tuple[str, ...]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -11,7 +11,14 @@ import torch
 from huggingface_hub import CommitInfo
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig, GenerationConfig, LogitsProcessorList, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    GenerationConfig,
+    LogitsProcessorList,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import SAFE_WEIGHTS_NAME, ModelOutput
 
 from hf_ctg import writing
@@ -48,7 +55,9 @@ class CompositeModel(StandIn):
     accepts_loss_kwargs = True
     supports_gradient_checkpointing = True
 
-    def __init__(self, base_model: PreTrainedModel | str | Pack, tokenizer: PreTrainedTokenizerBase | None = None) -> None:
+    def __init__(
+        self, base_model: PreTrainedModel | str | Pack, tokenizer: PreTrainedTokenizerBase | None = None
+    ) -> None:
         pack = base_model
         if not isinstance(pack, Pack):
             pack = Pack(storage.load_base(pack) if isinstance(pack, str) else pack)
@@ -77,7 +86,9 @@ class CompositeModel(StandIn):
         return self.pack.base
 
     @classmethod
-    def from_pretrained(cls, source: str | Path, base_model: PreTrainedModel | str | None = None, **kwargs: Any) -> Self:
+    def from_pretrained(
+        cls, source: str | Path, base_model: PreTrainedModel | str | None = None, **kwargs: Any
+    ) -> Self:
         """Load a pack from a folder, the Hub or this package, with its base model unless you pass one.
 
         `revision` and `subfolder` apply to the pack; `token`, `cache_dir` and `local_files_only` to both; `dtype`,
@@ -112,7 +123,7 @@ class CompositeModel(StandIn):
         if check_base_name:
             check_name(prefix, self.base)
         self.pack.add(attribute, value, prefix, overwrite)
-        prefix.config = replace(prefix.config, **peft_fields(self.base))
+        prefix.config = prefix.config.but(**peft_fields(self.base))
 
     def add_attribute(self, attribute: str, descriptions: Mapping[str, str], overwrite: bool = False) -> None:
         """Make an attribute from one short description per value, with no data and no training."""
@@ -165,7 +176,9 @@ class CompositeModel(StandIn):
         }
         if controls and settings.get("cache_implementation") == "paged":
             raise ValueError("The paged cache ignores logits processors, and so the control. Use another cache.")
-        fusable = len(controls) == 1 and controls[0].pack.base is self.base and settings.keys().isdisjoint(NEED_THE_MODEL)
+        fusable = (
+            len(controls) == 1 and controls[0].pack.base is self.base and settings.keys().isdisjoint(NEED_THE_MODEL)
+        )
         model = FusedModel(controls[0]) if fusable else copy(self.base)
         model.generation_config = self.generation_config
         return model.generate(inputs, generation_config, processors, **kwargs)

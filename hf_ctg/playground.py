@@ -33,7 +33,9 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
             own.add_attribute(attribute, descriptions)
         return own
 
-    def write(prompt: str, chosen: list[str], method: str, strength: float, tokens: int, added: Added) -> Iterator[tuple[str, ...]]:
+    def write(
+        prompt: str, chosen: list[str], method: str, strength: float, tokens: int, added: Added
+    ) -> Iterator[tuple[str, ...]]:
         with _as_message():
             if len(prompt) > MAX_CHARACTERS or not 1 <= tokens <= MAX_NEW_TOKENS:
                 raise ValueError(f"Keep to {MAX_CHARACTERS} characters of prompt and {MAX_NEW_TOKENS} new tokens.")
@@ -43,7 +45,9 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
             if len(processor.streams) > MAX_STREAMS:
                 raise ValueError("These attributes have too many values between them. Choose fewer.")
             code, steered, plain = snippet(pack, prompt, request, method, strength, tokens, added), "", ""
-            first, second = (own.stream(prompt, logits_processor=p, max_new_tokens=int(tokens)) for p in ([processor], []))
+            first, second = (
+                own.stream(prompt, logits_processor=p, max_new_tokens=int(tokens)) for p in ([processor], [])
+            )
             with closing(first), closing(second):
                 for left, right in zip_longest(first, second, fillvalue=""):
                     steered, plain = steered + left, plain + right
@@ -77,21 +81,34 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
         explanation = gr.HTML(elem_id="explanation")
         with gr.Accordion("Add an attribute from words", open=False):
             name = gr.Textbox(label="Name", placeholder="season")
-            lines = gr.Textbox(label="One value per line", lines=2, placeholder="winter: This text is about winter\nsummer: This text is about summer")
+            lines = gr.Textbox(
+                label="One value per line",
+                lines=2,
+                placeholder="winter: This text is about winter\nsummer: This text is about summer",
+            )
             gr.Button("Add").click(add, [name, lines, added], [added, chosen])
         code = gr.Code(language="python", label="The same in Python", interactive=False)
         method.change(set_dial, method, strength)
-        gr.on([start.click, prompt.submit], write, [prompt, chosen, method, strength, tokens, added], [*texts, explanation, code])
+        gr.on(
+            [start.click, prompt.submit],
+            write,
+            [prompt, chosen, method, strength, tokens, added],
+            [*texts, explanation, code],
+        )
     return page.queue(max_size=MAX_QUEUE, default_concurrency_limit=2)
 
 
 def launch(model: CompositeModel, pack: str, host: str = "127.0.0.1", port: int = 7860, **kwargs: Any) -> Any:
     # The default theme would fetch its fonts from Google.
     theme = gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"])
-    return build(model, pack).launch(server_name=host, server_port=port, share=False, theme=theme, max_file_size=1, **kwargs)
+    return build(model, pack).launch(
+        server_name=host, server_port=port, share=False, theme=theme, max_file_size=1, **kwargs
+    )
 
 
-def snippet(pack: str, prompt: str, request: dict[str, str], method: str, strength: float, tokens: int, added: Added) -> str:
+def snippet(
+    pack: str, prompt: str, request: dict[str, str], method: str, strength: float, tokens: int, added: Added
+) -> str:
     kind = METHODS[method]
     return "\n".join(
         [

@@ -1,6 +1,6 @@
 """Text in, text out: tokenizing, chat templates and sampling defaults around `generate`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from typing import Any, overload
@@ -26,7 +26,9 @@ def encode(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str | Messages]
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
             rows.append(tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"])
         else:
-            rows.append(tokenizer.encode(prompt, verbose=False) or tokenizer.encode(tokenizer.bos_token or tokenizer.eos_token))
+            rows.append(
+                tokenizer.encode(prompt, verbose=False) or tokenizer.encode(tokenizer.bos_token or tokenizer.eos_token)
+            )
     width = max(map(len, rows))
     pad = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
     return BatchEncoding(
@@ -72,13 +74,13 @@ def write_rows(
     ]
 
 
-def stream(model: Any, prompt: str | Messages, chat: bool | None = None, **kwargs: Any) -> Iterator[str]:
+def stream(model: Any, prompt: str | Messages, chat: bool | None = None, **kwargs: Any) -> Generator[str, None, None]:
     """Like `write` for one prompt, in pieces as they come. Closing the iterator stops the generation."""
     streamer = TextIteratorStreamer(model.pack.need_tokenizer(), skip_prompt=True, skip_special_tokens=True)
     closed = Event()
     criteria = [*kwargs.pop("stopping_criteria", ()), lambda ids, _: torch.tensor([closed.is_set()], device=ids.device)]
     with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(write, model, [prompt], chat, streamer=streamer, stopping_criteria=criteria, **kwargs)
+        job = pool.submit(lambda: write(model, [prompt], chat, streamer=streamer, stopping_criteria=criteria, **kwargs))
         job.add_done_callback(lambda _: streamer.end())  # after an error, too
         try:
             yield from filter(None, streamer)

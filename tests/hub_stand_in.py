@@ -38,7 +38,9 @@ class Handler(BaseHTTPRequestHandler):
         repo, action, branch = match.groups()
         files = hub.repos[repo].setdefault(branch, {})
         if action == "preupload":
-            return self.reply({"files": [f | {"uploadMode": "regular", "shouldIgnore": False} for f in json.loads(body)["files"]]})
+            return self.reply(
+                {"files": [f | {"uploadMode": "regular", "shouldIgnore": False} for f in json.loads(body)["files"]]}
+            )
         if action == "commit":
             lines = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
             files.update({line["path"]: b64decode(line["content"]) for line in lines})

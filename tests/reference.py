@@ -79,7 +79,9 @@ def gedi(text, request):
     posterior = 1
     for attribute, value in request.items():
         likelihoods = {
-            v: ((sum(text.history(attribute, v)) + text.next(attribute, v).log_softmax(0)) / (len(text.written) + 1)).exp()
+            v: (
+                (sum(text.history(attribute, v)) + text.next(attribute, v).log_softmax(0)) / (len(text.written) + 1)
+            ).exp()
             for v in VALUES[attribute]
         }
         posterior = posterior * likelihoods[value] / sum(likelihoods.values())
@@ -105,7 +107,11 @@ def air(text, request):
 
 def guidance(text, request, strength=1.0, avoid=()):
     scores, written, level = text.next(), text.written, min(strength, 1)
-    kept = [v for v in scores.argsort(descending=True)[: g.CANDIDATES].tolist() if scores[v] >= scores.max() - g.FLOOR / level]
+    kept = [
+        v
+        for v in scores.argsort(descending=True)[: g.CANDIDATES].tolist()
+        if scores[v] >= scores.max() - g.FLOOR / level
+    ]
     base, push = scores[kept] / g.TEMPERATURE**level, 0
     for attribute, value in request.items():
         values = [value, *(other for other in VALUES[attribute] if other != value)]
@@ -118,7 +124,9 @@ def guidance(text, request, strength=1.0, avoid=()):
         past = torch.zeros(len(values), 1).double()
         for index, own in enumerate(zip(*(text.history(attribute, v) for v in values))):
             own = torch.tensor(own).double()[:, None]
-            past = g.DECAY * past + 0.3 * (own - own.mean()).clamp(-g.CLIP, g.CLIP) * (written[index] not in written[:index])
+            past = g.DECAY * past + 0.3 * (own - own.mean()).clamp(-g.CLIP, g.CLIP) * (
+                written[index] not in written[:index]
+            )
         now = torch.stack([text.next(attribute, v).log_softmax(0)[kept] for v in values])
         before, after = odds(past).item(), odds(past + (now - now.mean(0)).clamp(-g.CLIP, g.CLIP)).tolist()
         after = torch.tensor([min(own, before) if v in written else own for v, own in zip(kept, after)]).double()

@@ -18,21 +18,54 @@ CSV = "text,tone\n" + "".join(f"{'abc' * n},a\n{'xyz' * n},x\n" for n in range(1
 def train(cli, tmp_path, base_folder):
     def run(output, *options, data=CSV, **kwargs):
         (tmp_path / "data.csv").write_bytes(data.encode())
-        return cli("train", tmp_path / "data.csv", "--attribute", "tone", "--model", base_folder, "--output", output, *options, **kwargs)
+        return cli(
+            "train",
+            tmp_path / "data.csv",
+            "--attribute",
+            "tone",
+            "--model",
+            base_folder,
+            "--output",
+            output,
+            *options,
+            **kwargs,
+        )
 
     return run
 
 
 def test_help_imports_no_heavy_library():
-    check = "import sys, hf_ctg.cli; assert not {'torch', 'transformers', 'numpy'} & set(sys.modules); hf_ctg.cli.main()"
-    assert b"generate" in subprocess.run([sys.executable, "-c", check, "--help"], check=True, capture_output=True).stdout
+    check = (
+        "import sys, hf_ctg.cli; assert not {'torch', 'transformers', 'numpy'} & set(sys.modules); hf_ctg.cli.main()"
+    )
+    assert (
+        b"generate" in subprocess.run([sys.executable, "-c", check, "--help"], check=True, capture_output=True).stdout
+    )
 
 
 def test_generate_prints_what_python_writes(cli, pack_folder):
-    options = ("--set", "mood=glad", "--avoid", "topic=war", "--strength", "mood=2", "--temperature", 0, "--max-new-tokens", 9)
+    options = (
+        "--set",
+        "mood=glad",
+        "--avoid",
+        "topic=war",
+        "--strength",
+        "mood=2",
+        "--temperature",
+        0,
+        "--max-new-tokens",
+        9,
+    )
     printed = cli("generate", "[bold]a", "--pack", pack_folder, *options).stdout
     model = CompositeModel.from_pretrained(pack_folder)
-    text = model.write("[bold]a", attributes={"mood": "glad"}, avoid={"topic": "war"}, strength={"mood": 2}, do_sample=False, max_new_tokens=9)
+    text = model.write(
+        "[bold]a",
+        attributes={"mood": "glad"},
+        avoid={"topic": "war"},
+        strength={"mood": 2},
+        do_sample=False,
+        max_new_tokens=9,
+    )
     assert printed == printable(f"[bold]a{text}\n")
 
 
@@ -69,8 +102,12 @@ def test_generate_errors_are_one_message(cli, pack_folder, arguments, message):
 def test_a_chat_model_prints_only_its_answer(cli, tmp_path):
     base, pack = tiny.save_base(tmp_path / "chat", chat=True), tmp_path / "pack"
     cli("describe", "a=One", "b=Two", "--attribute", "tone", "--model", base, "--output", pack)
-    answer = CompositeModel.from_pretrained(pack).write("[u]Hi;[a]", chat=False, attributes={"tone": "a"}, do_sample=False)
-    assert cli("generate", "Hi", "--pack", pack, "--set", "tone=a", "--temperature", 0).stdout == printable(answer) + "\n"
+    answer = CompositeModel.from_pretrained(pack).write(
+        "[u]Hi;[a]", chat=False, attributes={"tone": "a"}, do_sample=False
+    )
+    assert (
+        cli("generate", "Hi", "--pack", pack, "--set", "tone=a", "--temperature", 0).stdout == printable(answer) + "\n"
+    )
 
 
 def test_train_reports_and_gives_one_pack_for_every_form_of_the_file(train, tmp_path):

@@ -40,8 +40,14 @@ def pairs(examples):
         "CRLF": ("a.csv", table(lineterminator="\r\n")),
         "title": ("a.csv", "Reviews, by mood of writer\n\n" + table(delimiter=";")),
         "separator hint": ("a.csv", "sep=;\n" + table(delimiter=";")),
-        "case and spaces": ("a.csv", table([*ROWS[:2], *((t, f" {m.swapcase()} ") for t, m in ROWS[2:])], (" Text", "MOOD "))),
-        "other columns": ("a.csv", table([(i, m, t, "") for i, (t, m) in enumerate(ROWS)], ("id", "mood", "review", ""))),
+        "case and spaces": (
+            "a.csv",
+            table([*ROWS[:2], *((t, f" {m.swapcase()} ") for t, m in ROWS[2:])], (" Text", "MOOD ")),
+        ),
+        "other columns": (
+            "a.csv",
+            table([(i, m, t, "") for i, (t, m) in enumerate(ROWS)], ("id", "mood", "review", "")),
+        ),
         "joined": ("a.csv", table(ROWS[:3]) + table(ROWS[3:])),
         "JSON Lines": ("a.jsonl", "\ufeff" + "\r\n\r\n".join(json.dumps({"Text": t, "mood": m}) for t, m in ROWS)),
         "JSON": ("a.json", json.dumps([{"text": t, "mood": m} for t, m in ROWS], indent=1)),
@@ -57,7 +63,9 @@ def test_empty_rows_are_skipped_and_counted(tmp_path):
 
 
 def test_class_label_names_are_used_from_a_folder_or_the_hub(tmp_path, monkeypatch):
-    data = Dataset.from_list([{"text": t, "mood": int(m == "NA")} for t, m in ROWS] + [{"text": "unlabelled", "mood": -1}])
+    data = Dataset.from_list(
+        [{"text": t, "mood": int(m == "NA")} for t, m in ROWS] + [{"text": "unlabelled", "mood": -1}]
+    )
     data = data.cast_column("mood", ClassLabel(names=["good", "NA"]))
     data.to_parquet(tmp_path / "train.parquet")
     monkeypatch.setattr(loading, "load_dataset", lambda name, split: {("me/moods", "train"): data}[name, split])

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import evaluate
 import pytest
@@ -12,7 +11,7 @@ import torch
 from datasets import Dataset
 from transformers import AutoModelForSequenceClassification
 
-from hf_ctg import CompositeModel, FPTProcessor
+from hf_ctg import FPTProcessor
 from hf_ctg.data.examples import Examples
 from hf_ctg.evaluation import sampling
 from hf_ctg.evaluation.judges import ClassifierJudge, FittedJudge
@@ -62,7 +61,8 @@ def test_perplexity_is_each_texts_own_whatever_the_batch(model):
 
 
 def test_metrics_are_evaluate_modules_that_refuse_what_has_no_mean():
-    assert isinstance(metric := Bias(), evaluate.Metric)
+    metric = Bias()
+    assert isinstance(metric, evaluate.Metric)
     metric.add(prediction=0.75)
     assert metric.compute()["bias"]["value"] == 25
     for texts in ("a string", [], [None]):
@@ -86,7 +86,20 @@ def test_a_fitted_judge_learns_and_reports_its_accuracy(base_folder):
 
 
 def test_a_pack_is_evaluated_over_strengths_and_its_card_updated(cli, command, pack_folder, tmp_path):
-    cli(*command, "--pack", pack_folder, "--attribute", "mood", "--strength", 0, "--strength", 1.5, "--samples", 1, "--card")
+    cli(
+        *command,
+        "--pack",
+        pack_folder,
+        "--attribute",
+        "mood",
+        "--strength",
+        0,
+        "--strength",
+        1.5,
+        "--samples",
+        1,
+        "--card",
+    )
     results = json.loads((tmp_path / "out/results.json").read_text())
     assert {name: result["texts"] for name, result in results.items()} == {"guidance 0": 20, "guidance 1.5": 20}
     assert (tmp_path / "out/plot.png").read_bytes().startswith(b"\x89PNG")
@@ -98,7 +111,9 @@ def test_a_pack_is_evaluated_over_strengths_and_its_card_updated(cli, command, p
 
 def test_sampling_resumes_but_never_from_other_settings(model, tmp_path, monkeypatch):
     def run(alpha=2, **kwargs):
-        return sampling.sample(model, [FPTProcessor(model, {"mood": "sad"}, alpha)], ["a", "b"], 3, tmp_path / "a.jsonl", **kwargs)
+        return sampling.sample(
+            model, [FPTProcessor(model, {"mood": "sad"}, alpha)], ["a", "b"], 3, tmp_path / "a.jsonl", **kwargs
+        )
 
     def interrupt(starts):
         yield starts[0]
@@ -142,5 +157,7 @@ def test_bad_texts_name_the_cause(cli, command, tmp_path, content, message):
 def test_audit_shows_each_labels_share_under_another_judge(cli, judge_folder, tmp_path):
     (tmp_path / "data.csv").write_text("text,tone\n" + "some text,a\n" * 5)
     verdict = ["glad", "sad"][ClassifierJudge(judge_folder)(["some text"]).argmax()]
-    lines = cli("audit", tmp_path / "data.csv", "--attribute", "tone", "--judge", f"mood={judge_folder}").stdout.splitlines()
+    lines = cli(
+        "audit", tmp_path / "data.csv", "--attribute", "tone", "--judge", f"mood={judge_folder}"
+    ).stdout.splitlines()
     assert next(line for line in lines if f"mood={verdict}" in line).count("100.0 (") == 2

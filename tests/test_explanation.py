@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from reference import Text, fpt
@@ -15,14 +17,14 @@ def test_the_figures_equal_the_reference(model):
     for index, (token, shown) in enumerate(zip(written, explanation.tokens)):
         text = Text("gpt2", prompt, written[:index])
         p = {value: text.next("topic", value).softmax(0)[token] for value in ("art", "sci/tech", "war")}
-        assert shown.pulls["topic"] == pytest.approx(torch.log(2 * p["art"] / (p["sci/tech"] + p["war"])), abs=1e-4)
+        assert shown.pulls["topic"] == pytest.approx(math.log(2 * p["art"] / (p["sci/tech"] + p["war"])), abs=1e-4)
         above = [text.next(*item).softmax(0) > text.next().softmax(0) for item in REQUEST.items()]
         assert shown.promotive == bool(above[0][token] == above[1][token])
         shares = torch.stack([(above[0] & above[1]).sum() / own.sum() for own in above])
         assert list(shown.weights.values()) == pytest.approx(shares.softmax(0).tolist(), abs=1e-4)
         change = fpt(text, REQUEST).softmax(0) - text.next().softmax(0)
-        assert min(shown.lowered.values()) == pytest.approx(change.min(), abs=1e-4) or len(shown.lowered) == 1
-        assert model.tokenizer.decode(change.argmax()) == next(iter(shown.raised))
+        assert shown.lowered[0][1] == pytest.approx(change.min().item(), abs=1e-4)
+        assert model.tokenizer.decode(change.argmax()) == shown.raised[0][0]
 
 
 def test_without_a_continuation_it_explains_what_the_model_writes(model):

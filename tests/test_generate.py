@@ -166,7 +166,9 @@ def test_a_processor_called_by_hand_follows_the_text(model):
 
 
 def test_threads_share_a_model_and_its_processors(model):
-    processors = [make_processor(method, model, {"mood": mood}) for method in ("fpt", "guidance") for mood in ("glad", "sad")]
+    processors = [
+        make_processor(method, model, {"mood": mood}) for method in ("fpt", "guidance") for mood in ("glad", "sad")
+    ]
     jobs = [(route, processor) for route in (model, model.base) for processor in processors] * 3
     with ThreadPoolExecutor(4) as pool:
         for (route, processor), result in zip(jobs, pool.map(lambda job: scores(job[0], [job[1]]), jobs)):

@@ -27,7 +27,8 @@ model.save_pretrained(folder + "/pack")
 open(folder + "/pack/notes.txt", "w").write("secret words")
 app(["push", folder + "/pack", "me/by-command"], standalone_mode=False)
 data = Dataset.from_dict({"text": ["secret words", "more secret words"] * 4, "tone": ["a", "b"] * 4})
-args = PrefixTrainingArguments(folder + "/run", max_steps=2, save_steps=1, push_to_hub=True, hub_model_id="me/trained", hub_token=token)
+pushing = dict(push_to_hub=True, hub_model_id="me/trained", hub_token=token)
+args = PrefixTrainingArguments(folder + "/run", max_steps=2, save_steps=1, **pushing)
 trainer = PrefixTrainer(folder + "/base", args, data, attribute="tone")
 trainer.train()
 trainer.push_to_hub()
@@ -35,14 +36,16 @@ trainer.push_to_hub()
 LOAD = """
 model = CompositeModel.from_pretrained("me/pack", **access)
 assert model.attributes["topic"] == ["art", "sci/tech", "war"]
-for processor in FPTProcessor(model, {"mood": "glad"}), FPTProcessor.from_pretrained("me/pack", {"mood": "glad"}, **access):
+request = {"mood": "glad"}
+for processor in FPTProcessor(model, request), FPTProcessor.from_pretrained("me/pack", request, **access):
     assert torch.equal(scores(processor), torch.load(folder + "/expected.pt"))
 """
 ONLINE = """
-for change, message in ({"token": None}, "token"), ({"revision": "v3"}, "revision"), ({"base_model": None}, "base_model"):
-    with pytest.raises((OSError, ValueError), match=message):
-        CompositeModel.from_pretrained("me/pack", **access | change)
-assert CompositeModel.from_pretrained("me/nested", tiny.make_base(), subfolder="in/here").attributes == {"tone": ["a", "b"]}
+for name, wrong in {"token": None, "revision": "v3", "base_model": None}.items():
+    with pytest.raises((OSError, ValueError), match=name):
+        CompositeModel.from_pretrained("me/pack", **access | {name: wrong})
+nested = CompositeModel.from_pretrained("me/nested", tiny.make_base(), subfolder="in/here")
+assert nested.attributes == {"tone": ["a", "b"]}
 assert type(FPTConfig.from_pretrained("me/trained", subfolder=open(folder + "/name").read())) is GuidanceConfig
 """
 
@@ -66,7 +69,9 @@ def test_a_round_trip_through_the_hub(hub, tmp_path):
     assert set(hub.repos) == {"me/pack", "me/by-command", "me/trained"}
     for files in (files for revisions in hub.repos.values() for files in revisions.values()):
         assert {Path(name).suffix for name in files} <= {".json", ".safetensors", ".md"}
-        assert not any(leak.encode() in content for content in files.values() for leak in ("secret", TOKEN, str(tmp_path)))
+        assert not any(
+            leak.encode() in content for content in files.values() for leak in ("secret", TOKEN, str(tmp_path))
+        )
 
     trained = hub.repos["me/trained"]["main"]
     hub.repos["me/nested"] = {"main": {f"in/here/{name}": content for name, content in trained.items()}}

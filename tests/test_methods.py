@@ -71,7 +71,9 @@ def test_strength_0_is_the_base_model_to_the_token(model, settings):
 def test_more_strength_never_gives_less_of_the_value(model):
     ids, text = torch.tensor([[5, 9]]), Text("gpt2", [5, 9], [])
     pull = (text.next("mood", "glad").log_softmax(0) - text.next("mood", "sad").log_softmax(0)).float()
-    scores = (GuidanceProcessor(model, {"mood": "glad"}, s)(ids, model.base(ids).logits[:, -1]) for s in (0, 0.1, 0.3, 1, 3))
+    scores = (
+        GuidanceProcessor(model, {"mood": "glad"}, s)(ids, model.base(ids).logits[:, -1]) for s in (0, 0.1, 0.3, 1, 3)
+    )
     expected_pulls = [(own[0].exp() @ pull).item() for own in scores]
     assert expected_pulls == sorted(expected_pulls)
 

@@ -5,7 +5,7 @@ import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from reference import Reference, Text, assert_matches, tara
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, CompileConfig
 
 from hf_ctg import CompositeModel, FPTProcessor, TARAProcessor
 from hf_ctg.engine import twin
@@ -33,7 +33,9 @@ def test_half_precision_stays_near_the_reference(architecture, dtype, tolerance)
 
 def test_a_lora_adapter_counts_while_enabled_and_after_merging():
     plain = first_scores(tiny.make_model("llama"))
-    lora = get_peft_model(tiny.make_base("llama"), LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False))
+    lora = get_peft_model(
+        tiny.make_base("llama"), LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    )
     model = tiny.make_model("llama", lora)
     adapted = first_scores(model)
     assert (adapted - plain).abs().max() > 0.1
@@ -64,6 +66,20 @@ def test_a_device_map_with_offloaded_layers(tmp_path):
     for route in (model, base):
         output = route.generate(**INPUTS, logits_processor=[FPTProcessor(model, REQUEST)], **SCORES)
         assert_matches(output, Reference("llama", "fpt", REQUEST, INPUTS))
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral"])
+def test_the_compiled_step_is_one_graph_that_later_calls_reuse(architecture):
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    model, graphs = tiny.make_model(architecture), []
+    settings = {"cache_implementation": "static", "compile_config": CompileConfig(True, backend=backend, mode=None)}
+    for inputs in (INPUTS, tiny.batch([7, 7, 1, 2, 3, 9], [4])):
+        output = model.generate(**inputs, attributes=REQUEST, **SCORES, **settings)
+        assert_matches(output, Reference(architecture, "guidance", REQUEST, inputs))
+    assert len(graphs) == 1
 
 
 def test_long_prompts_are_read_in_chunks(model, monkeypatch):
@@ -97,6 +113,8 @@ def test_a_quality_model_with_another_vocabulary_is_refused(model, changes):
 
 def test_fpt_gives_the_same_inside_any_model_but_cannot_take_over_its_penalties(model):
     other, processors = tiny.make_base("llama"), [FPTProcessor(model, REQUEST)]
-    assert_matches(other.generate(**INPUTS, logits_processor=processors, **SCORES), Reference("gpt2", "fpt", REQUEST, INPUTS))
+    assert_matches(
+        other.generate(**INPUTS, logits_processor=processors, **SCORES), Reference("gpt2", "fpt", REQUEST, INPUTS)
+    )
     with pytest.raises(ValueError, match="own base model"):
         other.generate(**INPUTS, logits_processor=processors, repetition_penalty=2.0, **SCORES)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import tiny
-from tiny import files
 import torch
 from huggingface_hub import ModelCard
 from peft import LoraConfig, PeftModel, PrefixTuningConfig, get_peft_model
+from tiny import files
 
 from hf_ctg import CompositeModel, FPTConfig, FPTProcessor, GuidanceConfig, TARAConfig
 from hf_ctg.packs import storage
@@ -29,7 +29,9 @@ def edit_manifest(folder, change):
     (folder / "pack.json").write_text(json.dumps(manifest))
 
 
-@pytest.mark.parametrize("config", [FPTConfig(alpha=1.1), TARAConfig(lambda_reg=0.5), GuidanceConfig(num_virtual_tokens=4)])
+@pytest.mark.parametrize(
+    "config", [FPTConfig(alpha=1.1), TARAConfig(lambda_reg=0.5), GuidanceConfig(num_virtual_tokens=4)]
+)
 def test_a_config_keeps_its_class_and_fields_and_stock_peft_loads_it_silently(tmp_path, config):
     get_peft_model(tiny.make_base(), config).save_pretrained(tmp_path, save_embedding_layers=False)
     loaded = FPTConfig.from_pretrained(tmp_path)
@@ -123,7 +125,10 @@ def test_the_card_shows_labels_as_text_and_its_snippet_runs(tmp_path, base_folde
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda pack: (first_prefix(pack) / "adapter_model.safetensors").write_bytes(b"\0" * 9), "truncated or was changed"),
+        (
+            lambda pack: (first_prefix(pack) / "adapter_model.safetensors").write_bytes(b"\0" * 9),
+            "truncated or was changed",
+        ),
         (lambda pack: (first_prefix(pack) / "adapter_config.json").write_text("{}"), "truncated or was changed"),
         (lambda pack: shutil.rmtree(first_prefix(pack)), "has no file"),
         (lambda pack: (pack / "pack.json").write_text('{"format'), "pack.json.*damaged"),
@@ -147,7 +152,9 @@ def test_a_pack_knows_its_base_model_in_any_precision_and_refuses_its_lookalike(
 
 
 def test_load_prefix_refuses_what_does_not_fit(tmp_path, model, base_folder):
-    get_peft_model(tiny.make_base("llama"), LoraConfig()).save_pretrained(tmp_path / "lora", save_embedding_layers=False)
+    get_peft_model(tiny.make_base("llama"), LoraConfig()).save_pretrained(
+        tmp_path / "lora", save_embedding_layers=False
+    )
     get_peft_model(storage.load_base(base_folder), FPTConfig()).save_pretrained(tmp_path / "named")
     model.base.name_or_path = "somebody/else"
     for folder, message in (

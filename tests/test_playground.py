@@ -29,7 +29,9 @@ def test_two_visitors_at_once_each_get_their_own_attributes(pack_folder):
             browser, outside = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET), []
             first, second = pages = [browser.new_page() for _ in range(2)]
             for page in pages:
-                page.route(lambda to: not to.startswith(url), lambda route: (outside.append(route.request.url), route.abort()))
+                page.route(
+                    lambda to: not to.startswith(url), lambda route: (outside.append(route.request.url), route.abort())
+                )
                 page.goto(url)
             first.get_by_label("Prompt").fill(HOSTILE)
             choose(first, "topic=war")

@@ -68,7 +68,9 @@ def equation(name, model, config):
             total += (0.4 * own.mean() + 0.6 * told_apart + nll[None].mean()) / 2
         elif name == "tara":
             for p, loss in zip((logits[row["tone"]] / config.temperature).softmax(-1), own):
-                total += loss + config.lambda_reg * ((p**2).sum().sqrt() - config.lambda_var * ((p - p.mean()) ** 2).mean())
+                total += loss + config.lambda_reg * (
+                    (p**2).sum().sqrt() - config.lambda_var * ((p - p.mean()) ** 2).mean()
+                )
         elif name == "guidance":
             for t in range(1, count + 1):
                 likelihoods = {value: torch.exp(-0.3 * nll[value][:t].sum().double()) for value in LETTERS}
@@ -91,7 +93,9 @@ def test_each_loss_and_its_gradient_equal_the_equation(tmp_path, name):
 @every_objective
 def test_a_batch_of_8_equals_2_accumulated_batches_of_4_and_activation_checkpointing(tmp_path, config):
     whole = trained(tmp_path, config, **SGD)
-    torch.testing.assert_close(trained(tmp_path, config, per_device_train_batch_size=4, gradient_accumulation_steps=2, **SGD), whole)
+    torch.testing.assert_close(
+        trained(tmp_path, config, per_device_train_batch_size=4, gradient_accumulation_steps=2, **SGD), whole
+    )
     torch.testing.assert_close(trained(tmp_path, config, activation_checkpointing=True, **SGD), whole)
 
 
@@ -112,7 +116,9 @@ def test_two_processes_under_torchrun_equal_one(tmp_path):
 def test_training_tells_the_values_apart_and_leaves_the_base_model_alone(tmp_path, bf16):
     base = tiny.make_base()
     before = {name: weight.clone() for name, weight in base.state_dict().items()}
-    trainer = make_trainer(tmp_path, model=CompositeModel(base, tiny.make_tokenizer()), max_steps=60, learning_rate=0.1, bf16=bf16)
+    trainer = make_trainer(
+        tmp_path, model=CompositeModel(base, tiny.make_tokenizer()), max_steps=60, learning_rate=0.1, bf16=bf16
+    )
     trainer.train()
     assert trainer.evaluate()["eval_accuracy"] > 0.9
     torch.testing.assert_close(base.state_dict(), before, atol=0, rtol=0)
@@ -170,19 +176,38 @@ def test_minutes_cut_the_run_short(tmp_path):
     ("columns", "read", "learned"),
     [
         ({"Prompt": "Say:", "Completion": " yes"}, "Say: yes", " yes"),
-        ({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]}, "[u]Hi;[a]Yo;", "Yo;"),
+        (
+            {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]},
+            "[u]Hi;[a]Yo;",
+            "Yo;",
+        ),
     ],
 )
 def test_only_the_completion_is_learned(tmp_path, columns, read, learned):
-    data = Dataset.from_list([columns | {"tone": i % 2} for i in range(8)]).cast_column("tone", ClassLabel(names=["no", "yes"]))
+    data = Dataset.from_list([columns | {"tone": i % 2} for i in range(8)]).cast_column(
+        "tone", ClassLabel(names=["no", "yes"])
+    )
     trainer = make_trainer(tmp_path, data=data)
     batch, decode = next(iter(trainer.get_train_dataloader())), trainer.model.tokenizer.decode
     assert (decode(batch["input_ids"][0]), decode(batch["labels"][0][batch["labels"][0] >= 0])) == (read, learned)
     assert trainer.model.attributes == {"tone": ["no", "yes"]}
 
 
+def test_neutral_texts_lose_their_pull(tmp_path):
+    def spread(**options):
+        trainer = make_trainer(tmp_path, trainer=options, max_steps=60, learning_rate=0.1)
+        trainer.train()
+        ids = trainer.model.tokenizer(["qrsqrsqrs"] * 3, return_tensors="pt").input_ids
+        return trainer.model(ids, prefix_ids=torch.arange(3), labels=ids).token_losses.var(0).mean()
+
+    assert spread(neutral_dataset=Dataset.from_dict({"text": ["qrsqrsqrs", ""]})) < spread() / 3
+
+
 def test_excerpts_find_the_sentence_that_carries_the_label():
-    rows = [{"text": f"The plot goes on. And on and on. It was {label} stuff. The end came.", "tone": label} for label in ("great", "awful") * 5]
+    rows = [
+        {"text": f"The plot goes on. And on and on. It was {label} stuff. The end came.", "tone": label}
+        for label in ("great", "awful") * 5
+    ]
     assert Excerpts(Examples.of(Dataset.from_list(rows), "tone"), 4)[1]["text"] == "It was awful stuff."
 
 
@@ -196,7 +221,10 @@ def test_a_model_name_and_a_data_set_are_enough(tmp_path, base_folder, monkeypat
 
 def test_the_stock_trainer_trains_and_resumes_a_composite_model_as_it_does_a_peft_model(tmp_path):
     def train(model, resume=None, **columns):
-        rows = [{"input_ids": ids, "labels": ids, "attention_mask": [1] * 4, **columns} for ids in [[5, 9, 14, i] for i in range(8)]]
+        rows = [
+            {"input_ids": ids, "labels": ids, "attention_mask": [1] * 4, **columns}
+            for ids in [[5, 9, 14, i] for i in range(8)]
+        ]
         settings = {"max_steps": 4, "save_steps": 2, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
         args = TrainingArguments(tmp_path / type(model).__name__, use_cpu=True, disable_tqdm=True, **settings, **SGD)
         Trainer(model, args, train_dataset=Dataset.from_list(rows)).train(resume)

@@ -18,11 +18,15 @@ PROMPTS = (
 
 
 def evaluate(
-    texts: Annotated[list[Path] | None, Argument(help="Files of texts to score. Without any, the pack writes some.")] = None,
+    texts: Annotated[
+        list[Path] | None, Argument(help="Files of texts to score. Without any, the pack writes some.")
+    ] = None,
     pack: options.Pack = options.STARTER,
     revision: options.Revision = None,
     model: options.Model = None,
-    attribute: Annotated[list[str] | None, Option(help="Try all its values. Repeat it to try all combinations.")] = None,
+    attribute: Annotated[
+        list[str] | None, Option(help="Try all its values. Repeat it to try all combinations.")
+    ] = None,
     wanted: options.Set = None,
     method: options.Method = "guidance",
     strength: Annotated[list[float] | None, Option(help="Repeat it to compare strengths.")] = None,
@@ -46,8 +50,8 @@ def evaluate(
         from hf_ctg.evaluation import report, sampling
         from hf_ctg.evaluation.judges import load_judges
         from hf_ctg.evaluation.plot import plot
-        from hf_ctg.process import this_process
         from hf_ctg.methods.catalog import make_processor
+        from hf_ctg.process import this_process
 
     sets = {str(path): report.read_texts(path, fixed) for path in texts or ()}
     requests = [row["attributes"] for rows in sets.values() for row in rows]
@@ -56,21 +60,35 @@ def evaluate(
         if not attribute and not fixed and len(composite.attributes) > 1:
             raise ValueError(f"Name what to evaluate with --attribute: {', '.join(composite.attributes)}.")
         varied = map(composite.pack.attribute, attribute or ([] if fixed else composite.attributes))
-        requests = [fixed | dict(own) for own in sampling.combinations({name: composite.attributes[name] for name in varied})]
+        requests = [
+            fixed | dict(own) for own in sampling.combinations({name: composite.attributes[name] for name in varied})
+        ]
     judges = load_judges([*{name: None for own in requests for name in own}, *biases], options.pairs(judge, "--judge"))
     report.label_indices([*requests, biases], judges)  # fails before the long part
     output.mkdir(parents=True, exist_ok=True)
     if not texts:
         starts = [text for _, text in read_prompts(prompts)] if prompts else PROMPTS
-        for level in strength or [None]:
+        for level in [*(strength or ())] or [None]:
             name = method if level is None else f"{method} {level:g}"
             processors = [make_processor(method, composite, request, level) for request in requests]
             path, progress = output / f"{name.replace(' ', '-')}.jsonl", partial(track, description=f"Writing: {name}")
-            sets[name] = sampling.sample(composite, processors, starts, samples, path, seed or 0, progress, max_new_tokens=max_new_tokens, chat=chat)
+            sets[name] = sampling.sample(
+                composite,
+                processors,
+                starts,
+                samples,
+                path,
+                seed or 0,
+                progress,
+                max_new_tokens=max_new_tokens,
+                chat=chat,
+            )
     if not this_process().is_main_process:
         return
 
-    results: dict[str, Any] = {name: report.score(rows, judges, scorer, biases) for name, rows in track(sets.items(), "Scoring")}
+    results: dict[str, Any] = {
+        name: report.score(rows, judges, scorer, biases) for name, rows in track(sets.items(), "Scoring")
+    }
     (output / "results.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
     plot({name: {"": result} for name, result in results.items()} if texts else {method: results}, output / "plot.png")
     for name, result in results.items():
@@ -96,7 +114,10 @@ def audit(
         from hf_ctg.evaluation import intervals, report
         from hf_ctg.evaluation.judges import DEFAULT_JUDGES, load_judges
 
-        examples, sources = Examples.of(load_table(data, attribute), attribute, text_column), options.pairs(judge, "--judge")
+        examples, sources = (
+            Examples.of(load_table(data, attribute), attribute, text_column),
+            options.pairs(judge, "--judge"),
+        )
         shares = report.audit(examples, load_judges(list(sources or DEFAULT_JUDGES), sources), rows)
     parts = list(next(iter(shares.values())))
     table(["% of texts", *parts], [(name, *map(intervals.show, own.values())) for name, own in shares.items()])

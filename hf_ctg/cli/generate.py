@@ -32,7 +32,9 @@ def generate(
     temperature: Annotated[float | None, Option(min=0, help="0 always takes the best token.")] = None,
     seed: options.Seed = None,
     chat: options.Chat = None,
-    prompts: Annotated[Path | None, Option(help="A .txt file of one prompt per line, or a table with a prompt column.")] = None,
+    prompts: Annotated[
+        Path | None, Option(help="A .txt file of one prompt per line, or a table with a prompt column.")
+    ] = None,
     output: Annotated[Path | None, Option(help="A JSON Lines file to write.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -55,7 +57,9 @@ def generate(
         settings |= {"temperature": temperature} if temperature else {"do_sample": False}
     for line, text in read_prompts(prompts) if prompts else [(None, prompt or "")]:
         try:
-            room_after(composite.pack, processors, encode(composite.tokenizer, [text], chat).input_ids.shape[1], max_new_tokens)
+            room_after(
+                composite.pack, processors, encode(composite.tokenizer, [text], chat).input_ids.shape[1], max_new_tokens
+            )
         except ValueError as error:
             raise ValueError(f"{prompts}, line {line}: {error}" if prompts else error) from error
     options.set_seed(seed)
@@ -72,7 +76,9 @@ def generate(
         texts = (text for _, text in read_prompts(prompts)) if prompts else [prompt or ""]
         jobs = (text for text in texts for _ in range(samples))
         while batch := list(islice(jobs, BATCH_ROWS)):
-            yield from write_rows(composite, batch, [processors[0].attributes if processors else {}] * len(batch), **settings)
+            yield from write_rows(
+                composite, batch, [processors[0].attributes if processors else {}] * len(batch), **settings
+            )
 
     with output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout) as file:
         for row in track(rows(), "Writing", count * samples):
@@ -81,7 +87,7 @@ def generate(
 
 def read_prompts(path: Path) -> Iterator[tuple[int, str]]:
     for line, row in read_rows(path, ["prompt", "text"]):
-        if row and not isinstance(prompt := row.get("prompt", row.get("text")), str):
-            raise ValueError(f"{path}, line {line}: there is no prompt. Add a text under 'prompt', or remove the line.")
-        if row:
+        if isinstance(prompt := row.get("prompt", row.get("text")), str):
             yield line, prompt
+        elif row:
+            raise ValueError(f"{path}, line {line}: there is no prompt. Add a text under 'prompt', or remove the line.")

@@ -1,7 +1,7 @@
 """Options that mean the same in every command, and what turns them into objects."""
 
 import warnings
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -18,7 +18,9 @@ PAIR = "ATTRIBUTE=VALUE"
 
 Pack = Annotated[str, Option(help="A pack's folder, Hub id or bundled name.")]
 Revision = Annotated[str | None, Option(help="The pack's branch, tag or commit on the Hub.")]
-Model = Annotated[str | None, Option(help="The base model's Hub id or folder. Default: the pack's, or GPT-2 for a new one.")]
+Model = Annotated[
+    str | None, Option(help="The base model's Hub id or folder. Default: the pack's, or GPT-2 for a new one.")
+]
 Set = Annotated[list[str] | None, Option("--set", metavar=PAIR, help="An attribute to write with. Repeatable.")]
 Avoid = Annotated[list[str] | None, Option(metavar=PAIR, help="A value to keep away from. Repeatable.")]
 Method = Annotated[str, Option(help="guidance, fpt, tara, vanilla, dexperts, gedi or air.")]
@@ -57,7 +59,9 @@ def strengths(items: list[str] | None) -> float | dict[str, float] | None:
             return float(items[0])
         return {name: float(value) for name, value in pairs(items, "--strength").items()}
     except ValueError as error:
-        raise ValueError(f"--strength takes one number, or ATTRIBUTE=NUMBER for each attribute, not {items}.") from error
+        raise ValueError(
+            f"--strength takes one number, or ATTRIBUTE=NUMBER for each attribute, not {items}."
+        ) from error
 
 
 def quiet() -> None:
@@ -79,7 +83,9 @@ def load_model(pack: str | None, model: str | None = None, revision: str | None 
         from hf_ctg.model import CompositeModel
         from hf_ctg.process import this_process
 
-        loaded = CompositeModel.from_pretrained(pack, model, revision=revision) if pack else CompositeModel(model or GPT2)
+        loaded = (
+            CompositeModel.from_pretrained(pack, model, revision=revision) if pack else CompositeModel(model or GPT2)
+        )
         return loaded.to(this_process().device)
 
 

@@ -21,7 +21,9 @@ def open_output(output: Path, model: str | None) -> "CompositeModel":
 
 
 def describe(
-    descriptions: Annotated[list[str], Argument(metavar="VALUE=WORDS...", help='Such as "formal=This text is formal".')],
+    descriptions: Annotated[
+        list[str], Argument(metavar="VALUE=WORDS...", help='Such as "formal=This text is formal".')
+    ],
     attribute: Annotated[str, Option(help="The new attribute's name.")],
     output: Output,
     model: options.Model = None,

@@ -3,6 +3,8 @@
 import math
 import shlex
 import shutil
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,14 +22,19 @@ DEFAULT_MINUTES = 5.0
 
 
 def train(
-    data: Annotated[str, Argument(help="A CSV, TSV, JSON Lines or Parquet file, a folder with one, or a Hub data set.")],
+    data: Annotated[
+        str, Argument(help="A CSV, TSV, JSON Lines or Parquet file, a folder with one, or a Hub data set.")
+    ],
     attribute: Annotated[str, Option(help="The attribute's name, which is also that of the label column.")],
     output: Output,
     model: options.Model = None,
     label_column: Annotated[str | None, Option(help="The column of labels, if it has another name.")] = None,
     text_column: options.TextColumn = None,
     describe: Annotated[list[str] | None, Option(metavar="VALUE=WORDS", help="What a label means. Repeatable.")] = None,
-    preset: Annotated[str, Option(help="guidance, fpt, contrastive, tara, or a paper's, such as fpt-sentiment.")] = "guidance",
+    neutral: Annotated[str | None, Option(help="Texts whose traits no label should pick up, such as abuse.")] = None,
+    preset: Annotated[
+        str, Option(help="guidance, fpt, contrastive, tara, or a paper's, such as fpt-sentiment.")
+    ] = "guidance",
     minutes: Annotated[float | None, Option(help=f"Time to train for, at most. Default: {DEFAULT_MINUTES:g}.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Steps to train for, whatever time they take.")] = None,
     data_note: Annotated[str | None, Option(help="The data's source and terms, for the model card.")] = None,
@@ -50,6 +57,7 @@ def train(
 
         chosen, column = find_preset(preset), label_column or attribute
         examples = Examples.of(load_table(data, column), column, text_column)
+        neutral_texts = load_table(neutral, "text") if neutral else None
     examples.check_counts()
     new_labels(attribute, examples.labels, [] if overwrite else saved_values(output, attribute), retrain)
     process = this_process()
@@ -58,22 +66,33 @@ def train(
         note(f"Texts are in {examples.text_column!r}. Skipped {examples.skipped} rows with no text or no label.")
 
     training, held_out = examples.split(HELD_OUT, seed)
-    checkpoints = output / f".checkpoints-{examples.digest(attribute, model, preset, descriptions, minutes, steps, seed, retrain)}"
-    budget = {"max_steps": steps} if steps else {"minutes": DEFAULT_MINUTES} if not chosen.arguments else {}
-    budget |= {} if minutes is None else {"minutes": minutes}
-    args = PrefixTrainingArguments(str(checkpoints), seed=seed, save_steps=0.1, logging_strategy="no", disable_tqdm=False, **chosen.arguments | budget)
+    run = examples.digest(attribute, model, preset, descriptions, neutral, minutes, steps, seed, retrain)
+    checkpoints = output / f".checkpoints-{run}"
+    settings = chosen.arguments | {"seed": seed, "save_steps": 0.1, "logging_strategy": "no", "disable_tqdm": False}
+    if minutes is None and not steps and not chosen.arguments:  # a paper's preset has its own length
+        minutes = DEFAULT_MINUTES
+    settings |= {"minutes": minutes} | ({"max_steps": steps} if steps else {})
+    args = PrefixTrainingArguments(str(checkpoints), **settings)
     composite = open_output(output, model)
     if overwrite and find(attribute, composite.attributes):
         composite.pack.remove(attribute)
     trainer = PrefixTrainer(
-        composite, args, training, attribute=attribute, peft_config=chosen.config, descriptions=descriptions, retrain=retrain
+        composite,
+        args,
+        training,
+        attribute=attribute,
+        peft_config=chosen.config,
+        descriptions=descriptions,
+        neutral_dataset=neutral_texts,
+        retrain=retrain,
     )
     if checkpoint := last_checkpoint(checkpoints):
         note(f"Resuming from {Path(checkpoint).name}.")
     else:
         planned, seconds = trainer.plan()
         note(f"Training for {planned} steps, which should take about {math.ceil(seconds / 60)} min.")
-    trainer.train(checkpoint)
+    with redirect_stdout(sys.stderr):  # Trainer prints its closing figures
+        trainer.train(checkpoint)
 
     record = composite.pack.records[trainer.attribute]
     record.data = data_note or record.data or f"{len(examples)} labelled texts; source and terms not stated."
@@ -95,6 +114,13 @@ def _show(trainer: "PrefixTrainer", output: Path) -> None:
         print(f"Held-out accuracy: {figure} texts; chance is {100 / len(values):.0f}%.")
     prompt = "Tell me about your day." if model.tokenizer.chat_template else "Today"
     shown, length = values[:8], min(30, model.config.max_position_embeddings // 3)
-    texts = model.write([prompt] * len(shown), attributes=[{attribute: value} for value in shown], max_new_tokens=length)
-    table([attribute, f"sample after {prompt!r}"], [(value, " ".join(text.split())) for value, text in zip(shown, texts)])
-    note("Saved. Try: " + shlex.join(["hf-ctg", "generate", prompt, "--pack", str(output), "--set", f"{attribute}={values[0]}"]))
+    texts = model.write(
+        [prompt] * len(shown), attributes=[{attribute: value} for value in shown], max_new_tokens=length
+    )
+    table(
+        [attribute, f"sample after {prompt!r}"], [(value, " ".join(text.split())) for value, text in zip(shown, texts)]
+    )
+    note(
+        "Saved. Try: "
+        + shlex.join(["hf-ctg", "generate", prompt, "--pack", str(output), "--set", f"{attribute}={values[0]}"])
+    )

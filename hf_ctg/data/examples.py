@@ -1,6 +1,6 @@
 """Labelled texts: finding their columns, and cleaning and counting their labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -9,10 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 from datasets import ClassLabel, Dataset
-from torch import Tensor
-from transformers import PreTrainedTokenizerBase
 
 from hf_ctg.names import choose, find, fold
 
@@ -38,7 +35,7 @@ class Examples:
         label_column = choose(attribute, dataset.column_names, "column")
         text_column = find_text_column(dataset, text_column, besides=label_column)
         codes, labels = _labels(dataset, label_column)
-        lengths = _lengths(dataset, text_column)
+        lengths = text_lengths(dataset, text_column)
         rows = np.flatnonzero((codes >= 0) & (lengths > 0))
         if not len(rows):
             raise ValueError(f"No row has both a text in {text_column!r} and a label in {label_column!r}.")
@@ -79,7 +76,9 @@ class Examples:
     def digest(self, *settings: object) -> str:
         """A name for these examples and settings, from the labels, the lengths and a sample of the texts."""
         sample = [self[index] for index in range(0, len(self), len(self) // 1000 + 1)]
-        return sha256(repr((sample, settings)).encode() + self.codes.tobytes() + self.lengths.tobytes()).hexdigest()[:12]
+        return sha256(repr((sample, settings)).encode() + self.codes.tobytes() + self.lengths.tobytes()).hexdigest()[
+            :12
+        ]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -87,7 +86,11 @@ class Examples:
     def __getitem__(self, index: int) -> dict[str, Any]:
         row = self.dataset[int(self.rows[index])]
         prompt = find("prompt", row) if fold(self.text_column) == "completion" else None
-        return {"prompt": prompt and row[prompt], "text": row[self.text_column], "label": self.labels[self.codes[index]]}
+        return {
+            "prompt": prompt and row[prompt],
+            "text": row[self.text_column],
+            "label": self.labels[self.codes[index]],
+        }
 
 
 def find_text_column(dataset: Dataset, name: str | None, besides: str = "", usual: Sequence[str] = TEXT_NAMES) -> str:
@@ -128,7 +131,7 @@ def _labels(dataset: Dataset, column: str) -> tuple[np.ndarray, list[str]]:
     return np.array([*(order.get(fold(label), -1) for label in raw), -1])[codes], [spellings[key] for key in order]
 
 
-def _lengths(dataset: Dataset, column: str) -> np.ndarray:
+def text_lengths(dataset: Dataset, column: str) -> np.ndarray:
     """Characters per text, or messages per conversation."""
     parts = []
     for batch in dataset.select_columns(column).with_format("arrow").iter(50_000):
@@ -139,5 +142,3 @@ def _lengths(dataset: Dataset, column: str) -> np.ndarray:
             lengths = pc.utf8_length(pc.utf8_trim_whitespace(cells.cast(pa.large_string())))
         parts.append(lengths.fill_null(0).to_numpy())
     return np.concatenate(parts) if parts else np.zeros(0)
-
-

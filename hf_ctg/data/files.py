@@ -55,7 +55,9 @@ def _text(path: Path, lines: Iterable[str]) -> Iterator[str]:
 
 
 def _row(cells: Iterable[tuple[str, Any]]) -> Row:
-    return {fold(name): cell for name, cell in cells if cell is not None and (not isinstance(cell, str) or cell.strip())}
+    return {
+        fold(name): cell for name, cell in cells if cell is not None and (not isinstance(cell, str) or cell.strip())
+    }
 
 
 def _parse(path: Path, text: str, line: int) -> Any:

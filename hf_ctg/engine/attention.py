@@ -59,7 +59,9 @@ class Cache(Past):
         self.positions = self.positions[lanes]
         for layer, buffer in enumerate(self.layers):
             chosen = buffer.new_empty(2, len(lanes), *buffer.shape[2:])
-            chosen[:, :, :, : self.positions.shape[1]] = buffer[:, lanes.to(buffer.device), :, : self.positions.shape[1]]
+            chosen[:, :, :, : self.positions.shape[1]] = buffer[
+                :, lanes.to(buffer.device), :, : self.positions.shape[1]
+            ]
             self.layers[layer] = chosen
 
     def drop(self, tokens: int) -> None:

@@ -27,7 +27,9 @@ def is_packable(module: nn.Module) -> bool:
         return False
     weight = module.weight
     fast = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and has_fast_bfloat16())
-    return fast and type(weight) is nn.Parameter and weight.is_cpu and weight.is_contiguous() and weight.numel() % 4 == 0
+    return (
+        fast and type(weight) is nn.Parameter and weight.is_cpu and weight.is_contiguous() and weight.numel() % 4 == 0
+    )
 
 
 class PackedLinear:

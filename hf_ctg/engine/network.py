@@ -39,9 +39,9 @@ def negative_log_likelihood(logits: Tensor, targets: Tensor) -> Tensor:
 class Network:
     """The model as it is now. Make a new one for each piece of work."""
 
-    def __init__(self, model: PreTrainedModel, checkpointing: bool = False) -> None:
+    def __init__(self, model: PreTrainedModel, checkpointing: bool = False, packed: bool = True) -> None:
         check_architecture(model)
-        twin = make_twin(model, IMPLEMENTATION, checkpointing)
+        twin = make_twin(model, IMPLEMENTATION, checkpointing, packed)
         self.decoder, self.head = twin.get_decoder(), twin.get_output_embeddings()
         self.shape = cache_shape(model)
         self.device = torch.device("cpu") if model.device.type == "meta" else model.device

@@ -1,12 +1,15 @@
 """Advances every stream of every row together, one cached forward pass per token."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from hf_ctg.engine.attention import Cache
 from hf_ctg.engine.network import Network, positions_of
+from hf_ctg.engine.static import StaticCache
 
 PREFILL_TOKENS = 2048  # tokens, over all lanes, in one pass over the prompts
 
@@ -29,12 +32,18 @@ class Streams:
             hidden = network.hidden(self.cache, *(part.contiguous() for part in chunk))
         self.hidden, self.position = hidden[:, -1], positions[:, -1:] + 1
         self.select(lanes)
+        self.step = partial(network.hidden, self.cache)
+
+    def compile(self, new_tokens: int, options: dict[str, Any]) -> None:
+        """Move to a static cache and a compiled pass. After this the streams can only be fed."""
+        self.step = partial(torch.compile(Network.hidden, **options), self.network, StaticCache(self.cache, new_tokens))
+        del self.cache
 
     @torch.no_grad()
     def feed(self, tokens: Tensor) -> None:
         """Append one token to each lane."""
         is_real = torch.ones_like(self.position, dtype=torch.bool)
-        self.hidden = self.network.hidden(self.cache, tokens[:, None], self.position, is_real)[:, 0]
+        self.hidden = self.step(tokens[:, None], self.position, is_real)[:, 0]
         self.position = self.position + 1
 
     def select(self, lanes: Tensor) -> None:

@@ -17,13 +17,17 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from hf_ctg.engine.linear import COPY_LIMIT, PackedLinear, is_packable
 
+FUSED_GELU = partial(nn.functional.gelu, approximate="tanh")
 
-def make_twin(model: PreTrainedModel, attention: str | None = None, checkpointing: bool = False) -> PreTrainedModel:
+
+def make_twin(
+    model: PreTrainedModel, attention: str | None = None, checkpointing: bool = False, packed: bool = True
+) -> PreTrainedModel:
     """The model frozen, without dropout, with the fast CPU kernels and, if named, another attention function."""
     text_config = model.config.get_text_config()
     config = copy(text_config)
     config._attn_implementation_internal = attention or text_config._attn_implementation
-    may_pack = sum(weight.nbytes for weight in model.parameters()) <= COPY_LIMIT
+    may_pack = packed and sum(weight.nbytes for weight in model.parameters()) <= COPY_LIMIT
 
     def clone(module: Any) -> nn.Module:
         twin = object.__new__(type(module))
@@ -39,7 +43,7 @@ def make_twin(model: PreTrainedModel, attention: str | None = None, checkpointin
         elif may_pack and is_packable(module):
             state["forward"] = PackedLinear(module)
         elif isinstance(module, NewGELUActivation):
-            state["forward"] = partial(nn.functional.gelu, approximate="tanh")
+            state["forward"] = FUSED_GELU
         if checkpointing and isinstance(module, GradientCheckpointingLayer):
             state["forward"] = partial(checkpoint, twin.forward, use_reentrant=False)
         return twin

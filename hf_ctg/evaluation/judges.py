@@ -70,7 +70,9 @@ class FittedJudge:
         self.name, self.labels = f"{encoder}, fitted on {len(examples)} texts", examples.labels
         self.encoder, self.classifier = _Encoder(AutoModel, encoder), LogisticRegression(C=3, max_iter=1000)
         features = self._embed([str(examples[index]["text"]) for index in range(len(examples))])
-        self.accuracy: float | None = 100 * float(cross_val_score(self.classifier, features, examples.codes, cv=4).mean())
+        self.accuracy: float | None = 100 * float(
+            cross_val_score(self.classifier, features, examples.codes, cv=4).mean()
+        )
         self.classifier.fit(features, examples.codes)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
@@ -117,7 +119,11 @@ class _Encoder:
         parts = []
         for indices in order.split(16):
             batch = self.tokenizer(
-                [texts[index] for index in indices], padding=True, truncation=True, max_length=length, return_tensors="pt"
+                [texts[index] for index in indices],
+                padding=True,
+                truncation=True,
+                max_length=length,
+                return_tensors="pt",
             ).to(model.device)
             parts.append(reduce(model(**batch), batch.attention_mask).cpu())
         return torch.cat(parts)[order.argsort()]

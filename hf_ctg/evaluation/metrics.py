@@ -63,7 +63,9 @@ class AllRight(Metric):
 
     def _compute(self, predictions: list[list[int]], references: list[list[int]]) -> dict[str, Estimate]:
         hits = [np.equal(found, wanted) for found, wanted in zip(predictions, references)]
-        return {"mean": mean([100 * hit.mean() for hit in hits]), "all_right": percentage([hit.all() for hit in hits])}
+        all_right = percentage([bool(hit.all()) for hit in hits])
+        several = any(len(hit) > 1 for hit in hits)
+        return {"mean": mean([100 * hit.mean() for hit in hits]) if several else all_right, "all_right": all_right}
 
 
 class Bias(Metric):
@@ -83,7 +85,9 @@ class Perplexity(Metric):
     columns: ClassVar = {"predictions": Value("string")}
 
     @torch.no_grad()
-    def _compute(self, predictions: list[str], model: str | CompositeModel = SCORER, batch_size: int = 16) -> dict[str, Any]:
+    def _compute(
+        self, predictions: list[str], model: str | CompositeModel = SCORER, batch_size: int = 16
+    ) -> dict[str, Any]:
         scorer = load_scorer(model) if isinstance(model, str) else CompositeModel(model.base, model.tokenizer)
         rows = [torch.tensor(row) for row in scorer.pack.need_tokenizer()(predictions).input_ids]
         lengths = torch.tensor([len(row) for row in rows])

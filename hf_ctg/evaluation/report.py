@@ -99,7 +99,8 @@ def summary(result: Mapping[str, Any]) -> dict[str, str]:
 
 def judge_lines(result: Mapping[str, Any]) -> dict[str, str]:
     return {
-        f"{name} judge": public_name(own["name"]) + (f", itself {own['accuracy']:.1f}% right" if own["accuracy"] else "")
+        f"{name} judge": public_name(own["name"])
+        + (f", itself {own['accuracy']:.1f}% right" if own["accuracy"] else "")
         for name, own in result["judges"].items()
     }
 

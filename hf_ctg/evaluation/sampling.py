@@ -56,7 +56,9 @@ def sample(
     return [json.loads(line) for line in text.splitlines()]
 
 
-def _generate(model: CompositeModel, jobs: Sequence[tuple[str, MethodProcessor]], settings: dict[str, Any]) -> list[Row]:
+def _generate(
+    model: CompositeModel, jobs: Sequence[tuple[str, MethodProcessor]], settings: dict[str, Any]
+) -> list[Row]:
     prompts, processors = [prompt for prompt, _ in jobs], [processor for _, processor in jobs]
     requests = [processor.attributes for processor in processors]
     return write_rows(model, prompts, requests, logits_processor=[PerPromptProcessor(processors)], **settings)

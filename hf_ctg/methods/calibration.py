@@ -23,10 +23,15 @@ def calibrate(pack: Pack, attribute: str) -> None:
     The gain closes half of the gap, on a log scale: a small spread is partly noise, which a gain amplifies too.
     """
     network, attribute = Network(pack.base), pack.attribute(attribute)
-    prefixes = [None, *(stream and stream() for stream in pack.contest(attribute, pack.attributes[attribute][0]))]
+    prefixes = [
+        None,
+        *(None if stream is None else stream() for stream in pack.contest(attribute, pack.attributes[attribute][0])),
+    ]
     variances = []
     for probe in PROBES:
-        ids = torch.tensor(pack.need_tokenizer().encode(probe)[: min(network.context // 4, 24)]).expand(len(prefixes), -1)
+        ids = torch.tensor(pack.need_tokenizer().encode(probe)[: min(network.context // 4, 24)]).expand(
+            len(prefixes), -1
+        )
         for hidden in network.read(prefixes, torch.arange(len(prefixes)), ids, torch.ones_like(ids)).split(8, 1):
             logits = network.logits(hidden.contiguous()).log_softmax(-1)
             variances.append((logits[0].exp() * logits[1:].var(0)).sum(-1))

@@ -44,6 +44,7 @@ class Call:
     edits_scores: bool = False  # whether they arrive changed by more than bans
     returns_logits: bool = False
     only_appends: bool = False  # whether rows keep their order and never lose tokens
+    compile_options: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.mask.shape != self.prompt.shape:
@@ -62,6 +63,10 @@ class Call:
         prompt, mask = variables["input_ids"], variables["model_kwargs"].get("attention_mask")
         config, processors = variables["generation_config"], variables["prepared_logits_processor"]
         width = getattr(config, "_mask_length", prompt.shape[1])  # a mask of all ones is dropped
+        only_appends = variables["generation_mode"] in ("greedy_search", "sample")
+        # As in transformers, a static cache asks for compilation; on a CPU, only together with a compile_config.
+        wanted = config.cache_implementation == "static" and not config.disable_compile
+        compiles = wanted and only_appends and (not prompt.is_cpu or config.compile_config is not None)
         return cls(
             prompt=prompt,
             mask=prompt.new_ones(len(prompt), width) if mask is None else mask,
@@ -70,7 +75,8 @@ class Call:
             model=variables["self"],
             edits_scores=any(type(other) not in BANS for other in processors[: processors.index(processor)]),
             returns_logits=bool(config.output_logits),
-            only_appends=variables["generation_mode"] in ("greedy_search", "sample"),
+            only_appends=only_appends,
+            compile_options=(config.compile_config or hf.CompileConfig()).to_dict() if compiles else None,
         )
 
     @classmethod

@@ -26,7 +26,11 @@ METHODS: dict[str, type[MethodProcessor]] = {
 
 
 def make_processor(
-    method: str, model: HasPack, attributes: Request, strength: float | Mapping[str, float] | None = None, **options: Any
+    method: str,
+    model: HasPack,
+    attributes: Request,
+    strength: float | Mapping[str, float] | None = None,
+    **options: Any,
 ) -> MethodProcessor:
     """`strength` sets the method's own dial, such as FPT's alpha."""
     kind = METHODS[choose(method, METHODS, "method")]

@@ -56,14 +56,18 @@ class FPTProcessor(MethodProcessor):
 
     @staticmethod
     @torch.no_grad()
-    def nucleus_sizes(model: HasPack, attributes: Request, texts: Sequence[str], top_p: float = 0.8) -> dict[str, float]:
+    def nucleus_sizes(
+        model: HasPack, attributes: Request, texts: Sequence[str], top_p: float = 0.8
+    ) -> dict[str, float]:
         """Each attribute's mean nucleus size over the tokens of these texts: the paper's table 7."""
         network, sizes = Network(model.pack.base), {}
         encoded = [model.pack.need_tokenizer()(text, return_tensors="pt").input_ids for text in texts]
         for attribute, value in model.pack.resolve(attributes).items():
             prefix = [model.pack.prefix(attribute, value)()]
             hidden = (network.read(prefix, ids.new_zeros(1), ids, torch.ones_like(ids))[0] for ids in encoded)
-            sizes[attribute] = torch.cat([nucleus(network.logits(h), top_p).sum(-1) for h in hidden]).float().mean().item()
+            sizes[attribute] = (
+                torch.cat([nucleus(network.logits(h), top_p).sum(-1) for h in hidden]).float().mean().item()
+            )
         return sizes
 
     @classmethod

@@ -25,7 +25,7 @@ class StandIn(PreTrainedModel, GenerationMixin):
         config = copy(base.config.get_text_config())
         config._attn_implementation_internal = "eager"
         super().__init__(config)
-        vars(self)["base"] = base
+        object.__setattr__(self, "base", base)  # not as a submodule
 
     @property
     def device(self) -> torch.device:
@@ -66,7 +66,11 @@ class FusedModel(StandIn):
         """The streams have their own."""
 
     def _sample(
-        self, input_ids: Tensor, logits_processor: LogitsProcessorList, generation_config: GenerationConfig, **kwargs: Any
+        self,
+        input_ids: Tensor,
+        logits_processor: LogitsProcessorList,
+        generation_config: GenerationConfig,
+        **kwargs: Any,
     ) -> Any:
         last = Draw(bool(generation_config.return_dict_in_generate and generation_config.output_scores))
         if generation_config.do_sample and input_ids.is_cpu:  # where `multinomial` can take half of a step's time

@@ -27,13 +27,11 @@ FLOOR = 8.0  # how far a candidate's log-probability may lie below the best one'
 TEMPERATURE = 0.65
 WEIGHT = 14.0
 MARGIN = 4.0  # the log-odds at which the push has halved
-DECAY = 0.97  # of evidence per token, so that a long text has to keep showing the attribute
+DECAY = 0.98  # of evidence per token, so that a long text has to keep showing the attribute
 CLIP = 3.0  # the most evidence that one token can give
 DIVERGENCE = 2.5  # nats per token that the push may move the distribution
 PATIENCE = 5.0  # the penalty on ending a text before the attribute shows
 LONGEST_REPEAT = 4
-LAG = 0.0
-NOW = 3.0
 
 
 def evidence(log_probabilities: Tensor, gain: float) -> Tensor:
@@ -100,10 +98,10 @@ class GuidanceProcessor(MethodProcessor):
         active = {attribute: value for attribute, value in request.items() if self.strength[attribute]}
         self.use_contests(active)
         self.gains = {attribute: self.pack.records[attribute].gain for attribute in active}
-        # A text must show a value among others, but need only keep clear of an avoided one or a lone value's opposite.
+        # A lone value, such as nontoxic, is also just a matter of keeping clear of its rival.
         self.margins = {name: MARGIN * (len(self.pack.attributes[name]) > 1) for name in self.attributes}
         ends = self.pack.base.generation_config.eos_token_id
-        self.ends = torch.tensor([] if ends is None else ends, dtype=torch.long).flatten()
+        self.ends = {ends} if isinstance(ends, int) else set(ends or ())
 
     def mix(self, step: Step) -> Tensor:
         if not self.gains:
@@ -113,20 +111,21 @@ class GuidanceProcessor(MethodProcessor):
         base, candidates = step.scores.topk(min(CANDIDATES, step.scores.shape[-1]))
         base = (base / TEMPERATURE**level).where(base >= base[:, :1] - FLOOR / level, -torch.inf)
         repeats = repeat_lengths(step.tokens, candidates)
-        is_end = (candidates[..., None] == self.ends.to(candidates.device)).any(-1)
+        is_end = sum((candidates == end for end in self.ends), torch.zeros_like(base))
         logits = step.logits.gather(-1, candidates.expand(len(step.logits), -1, -1))
 
-        pushes, befores = [], []
-        for (name, gain), own, history in zip(self.gains.items(), logits.split(self.sizes), step.history.split(self.sizes)):
-            past, sign = remembered(history, step.tokens, gain), -1 if name in self.avoid else 1
-            before, after = (sign * log_odds(totals) - self.margins.get(name, 0) for totals in (past, past + evidence(own, gain).clamp(-NOW, NOW)))
+        push = torch.zeros_like(base)
+        for name, own, history in zip(self.gains, logits.split(self.sizes), step.history.split(self.sizes)):
+            past = remembered(history, step.tokens, self.gains[name])
+            before, after = self._odds(name, past), self._odds(name, past + evidence(own, self.gains[name]))
             after = after.where(repeats == 0, after.minimum(before))  # saying it again earns nothing
-            pushes.append(self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before)))
-            befores.append(before)
-        shares = len(pushes) * (LAG * -logsigmoid(torch.stack(befores))).softmax(0)
-        push = (shares * torch.stack(pushes)).sum(0)
+            push += self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before))
         mixed = base + limited(push, base, DIVERGENCE * strongest) - level * (repeats - 1).clamp(min=0) ** 2
         return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, mixed)
+
+    def _odds(self, attribute: str, totals: Tensor) -> Tensor:
+        """Log-odds that the request is met. A text must show a value by a margin, but need only keep clear of one."""
+        return -log_odds(totals) if attribute in self.avoid else log_odds(totals) - self.margins[attribute]
 
 
 def guidance_for(pack: Pack, attributes: Any, strength: Any, avoid: Any) -> ControlProcessor:

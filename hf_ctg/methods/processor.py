@@ -42,7 +42,7 @@ class ControlProcessor(LogitsProcessor):
         if run := self.run_in_generate():
             return run.scores(input_ids, scores)
         # Called by hand. Taking the run out keeps it from other threads, and drops it after an interrupt.
-        run = vars(self).pop("_run", None)
+        run = self.__dict__.pop("_run", None)
         if run is None or not torch.equal(input_ids[:, :-1], run.tokens.to(input_ids.device)):
             pad = getattr(self.pack.tokenizer or self.pack.base.generation_config, "pad_token_id", None)
             run = Run(self.pack, self.methods(), Call.by_hand(input_ids, pad))

@@ -68,7 +68,7 @@ class Run:
     """Follows `input_ids` wherever the search takes them: on by a token, to other beams, or back after a draft."""
 
     def __init__(self, pack: Pack, methods: Sequence[Method], call: Call, fused: bool = False) -> None:
-        self.call, self.network = call, Network(pack.base)
+        self.call, self.network = call, Network(pack.base, packed=call.compile_options is None)
         self.tokens = call.prompt.to(self.network.device)
         self.rows = torch.arange(len(self.tokens), device=self.tokens.device)
         self.groups = self._group(methods, fused)
@@ -80,8 +80,10 @@ class Run:
         self.lane_rows = torch.cat([rows for _, rows in lanes])
         choice = torch.cat([torch.full_like(rows, index) for index, rows in lanes])
         mask = call.mask.to(self.tokens.device)
-        weights = [prefix and prefix().detach() for prefix in prefixes]
+        weights = [None if prefix is None else prefix().detach() for prefix in prefixes]
         self.streams = Streams(self.network, weights, choice, self.tokens[self.lane_rows], mask[self.lane_rows])
+        if call.compile_options is not None:
+            self.streams.compile(new_tokens, call.compile_options)
         self._read_logits()
 
     def base_logits(self, input_ids: Tensor) -> Tensor:
@@ -106,7 +108,9 @@ class Run:
 
     def scores(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Log-probabilities, because beam search compares scores across rows."""
-        mixed = self._gather([group.method.mix(step) for group, step in zip(self.groups, self.steps(input_ids, scores))])
+        mixed = self._gather(
+            [group.method.mix(step) for group, step in zip(self.groups, self.steps(input_ids, scores))]
+        )
         if padding := scores.shape[-1] - mixed.shape[-1]:
             mixed = torch.nn.functional.pad(mixed, (0, padding), value=-torch.inf)
         # A beam whose every token is banned has no distribution, and stays impossible.
@@ -121,7 +125,11 @@ class Run:
         owners = owners.repeat_interleave(len(self.rows) // len(methods))
         groups = []
         for index, method in enumerate(distinct):
-            wants_base = fused or not method.streams if method.uses_scores else self.call.edits_scores or (fused and self.call.returns_logits)
+            wants_base = (
+                fused or not method.streams
+                if method.uses_scores
+                else self.call.edits_scores or (fused and self.call.returns_logits)
+            )
             groups.append(Group(method, self.rows[owners == index], wants_base))
         return groups
 

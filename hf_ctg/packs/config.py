@@ -1,7 +1,7 @@
 """peft configs that also say how a prefix is trained and decoded."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,7 +32,10 @@ class PrefixConfig(PrefixTuningConfig):
     @staticmethod
     def of(config: PrefixTuningConfig) -> "PrefixConfig":
         """A stock config as one of ours, with no objective beyond the plain likelihood."""
-        return config if isinstance(config, PrefixConfig) else PrefixConfig(**asdict(config) | {"task_type": "CAUSAL_LM"})
+        return config if isinstance(config, PrefixConfig) else PrefixConfig(**asdict(config)).but(task_type="CAUSAL_LM")
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name in PEFT_FIELDS}

@@ -79,7 +79,9 @@ class Pack:
 
     def contest(self, attribute: str, value: str) -> list[Prefix | None]:
         """A value's prefix, then its rivals: the other values, or else the general prefix, or else the base model."""
-        rivals = [self.prefix(attribute, other) for other in self.attributes[attribute] if other != value]
+        rivals: list[Prefix | None] = [
+            self.prefix(attribute, other) for other in self.attributes[attribute] if other != value
+        ]
         if not rivals and (attribute, None) in self.slots:
             rivals = [self.prefix(attribute, None)]
         return [self.prefix(attribute, value), *(rivals or [None])]

@@ -1,7 +1,6 @@
 """One prefix, stored as stock peft stores it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -24,7 +23,7 @@ class Prefix(nn.Module):
 
     def __init__(self, weight: Tensor, config: PrefixConfig) -> None:
         super().__init__()
-        self.config = replace(config, num_virtual_tokens=len(weight))
+        self.config = config.but(num_virtual_tokens=len(weight))
         self.weight = nn.Parameter(weight.detach().float().clone(), requires_grad=False)
         self.offsets = nn.ModuleList()  # reparameterisations that training adds to the weight
 
@@ -37,7 +36,7 @@ class Prefix(nn.Module):
             weight = weight.half()
         if not weight.isfinite().all():
             raise ValueError("A prefix holds values that are not finite, so nothing was saved. Train it again.")
-        replace(self.config, inference_mode=True, prefix_projection=False).save_pretrained(folder)
+        self.config.but(inference_mode=True, prefix_projection=False).save_pretrained(folder)
         (folder / WEIGHTS).write_bytes(save({TENSOR: weight.contiguous()}, {"format": "pt"}))
 
     @staticmethod

@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_ctg.names import choose
 
+NEUTRAL = -1  # the prefix id of a text that has no value
 CHARACTERS_PER_TOKEN = 32  # a generous bound, so that a huge text is cut before it is tokenized
 
 
@@ -35,15 +36,20 @@ class Collator:
             "input_ids": pad(inputs, batch_first=True),
             "attention_mask": pad([torch.ones_like(row) for row in inputs], batch_first=True),
             "labels": pad(labels, batch_first=True, padding_value=-100),
-            "prefix_ids": torch.tensor([self.prefix_ids[choose(e["label"], self.prefix_ids, "label")] for e in examples]),
+            "prefix_ids": torch.tensor([self.prefix_id(example["label"]) for example in examples]),
         }
+
+    def prefix_id(self, label: str | None) -> int:
+        return NEUTRAL if label is None else self.prefix_ids[choose(label, self.prefix_ids, "label")]
 
     def tokenize(self, prompt: Any, text: Any) -> tuple[list[int], list[int]]:
         """The tokens that are only read, and those that are learned: the completion, or the last answer."""
         if isinstance(text, list):
             messages = [*(prompt or []), *text]
             if not self.tokenizer.chat_template or messages[-1]["role"] != "assistant":
-                raise ValueError("Chat data needs a model with a chat template, and must end with the assistant's turn.")
+                raise ValueError(
+                    "Chat data needs a model with a chat template, and must end with the assistant's turn."
+                )
             given = self.tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
             return given, self.tokenizer.apply_chat_template(messages)["input_ids"][len(given) :]
         text = str(text).replace("\r\n", "\n")

@@ -13,7 +13,6 @@ from hf_ctg.engine.network import TokenLoss, negative_log_likelihood
 from hf_ctg.packs.config import EVIDENCE_SCALE, FPTConfig, GuidanceConfig, PrefixConfig, TARAConfig
 
 
-
 def adaptive_loss(logits: Tensor, targets: Tensor, config: TARAConfig) -> Tensor:
     """TARA eq. 1-3, per token."""
     probabilities = (logits / config.temperature).softmax(-1)
@@ -31,6 +30,11 @@ def posterior_loss(losses: Tensor, scored: Tensor, weight: float) -> Tensor:
     """The right value should be likeliest after every token, as guidance needs. [C, B, T] -> a sum over tokens."""
     posterior = (-EVIDENCE_SCALE * losses.cumsum(-1)).log_softmax(0)[0]
     return ((1 - weight) * losses[0] - weight * posterior)[scored].sum()
+
+
+def neutral_loss(losses: Tensor, scored: Tensor) -> Tensor:
+    """Every value should find a neutral text's tokens equally likely. [C, B, T] -> a sum over tokens."""
+    return ((losses - losses.mean(0)) ** 2).mean(0)[scored].sum()
 
 
 @dataclass
@@ -55,9 +59,10 @@ class Objective:
     def count(self, scored: Tensor) -> Tensor:
         return scored.any(-1).sum() if self.is_contrastive else scored.sum()
 
-    def specific(self, losses: Tensor, scored: Tensor) -> Tensor:
+    def specific(self, losses: Tensor, scored: Tensor, is_neutral: Tensor) -> Tensor:
         if isinstance(self.config, GuidanceConfig):
-            return posterior_loss(losses, scored, self.config.posterior_weight)
+            labelled, neutral = scored & ~is_neutral[:, None], scored & is_neutral[:, None]
+            return posterior_loss(losses, labelled, self.config.posterior_weight) + neutral_loss(losses, neutral)
         if isinstance(self.config, FPTConfig) and self.is_contrastive:
             return contrastive_loss(losses, scored, self.config.contrastive_weight)
         return losses[0].sum()  # FPT eq. 1, TARA eq. 3

@@ -30,8 +30,12 @@ PRESETS = {
     "fpt-toxicity": Preset(FPTConfig(alpha=1.5), _AG_NEWS),
     "contrastive-sentiment": Preset(FPTConfig(alpha=3.0, contrastive_weight=0.2), _IMDB),
     "contrastive-topic": Preset(FPTConfig(alpha=1.1, contrastive_weight=0.6), _AG_NEWS),
-    "tara-sentiment": Preset(TARAConfig(temperature=0.1, lambda_reg=1e-3, lambda_var=1e-2), _YELP | {"learning_rate": 4e-4}),
-    "tara-topic": Preset(TARAConfig(temperature=0.06, lambda_reg=3e-4, lambda_var=1e-1), _YELP | {"learning_rate": 1e-2}),
+    "tara-sentiment": Preset(
+        TARAConfig(temperature=0.1, lambda_reg=1e-3, lambda_var=1e-2), _YELP | {"learning_rate": 4e-4}
+    ),
+    "tara-topic": Preset(
+        TARAConfig(temperature=0.06, lambda_reg=3e-4, lambda_var=1e-1), _YELP | {"learning_rate": 1e-2}
+    ),
 }
 
 

@@ -1,7 +1,6 @@
 """Puts an attribute's prefixes into a model, ready to train."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -68,10 +67,12 @@ def add_trainable(
     pack = model.pack
     known = pack.attributes.get(attribute, [])
     new = new_labels(attribute, labels, known, retrain)
-    config = replace(config, **peft_fields(pack.base))
+    config = config.but(**peft_fields(pack.base))
     starts = _starting_points(model, attribute, known, new, config, descriptions)
     trained: dict[str | None, Prefix] = {
-        value: Prefix(start, config) for value, start in starts.items() if value in new or retrain and find(value, labels)
+        value: Prefix(start, config)
+        for value, start in starts.items()
+        if value in new or (retrain and find(value, labels))
     }
     has_general = (attribute, None) in pack.slots
     if isinstance(config, FPTConfig) and (retrain or not has_general):
@@ -102,7 +103,7 @@ def _starting_points(
     words = {value: default_description(attribute, value) for value in [*known, *new]}
     words |= {choose(value, words, f"{attribute} value"): text for value, text in descriptions.items()}
     length = max(map(len, starts.values()), default=config.num_virtual_tokens)
-    described = {v: p() for v, p in describe(model.pack, words, replace(config, num_virtual_tokens=length)).items()}
+    described = {v: p() for v, p in describe(model.pack, words, config.but(num_virtual_tokens=length)).items()}
     # A new value joins with what the earlier ones have learned in common, or that alone would set it apart.
     learned = [starts[value] - described[value] for value in known if starts[value].shape == described[value].shape]
     return starts | {value: described[value] + (_mean(learned) if learned else 0) for value in new}

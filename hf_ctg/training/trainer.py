@@ -14,14 +14,15 @@ from torch import Tensor, nn
 from transformers import EvalPrediction, PreTrainedModel, Trainer, TrainerState, TrainingArguments, set_seed
 from transformers.trainer import TRAINER_STATE_NAME
 
+from hf_ctg.data.examples import Examples
 from hf_ctg.model import CompositeModel
 from hf_ctg.names import find
 from hf_ctg.packs import storage
 from hf_ctg.packs.config import GuidanceConfig, PrefixConfig
 from hf_ctg.training.arguments import PrefixTrainingArguments
-from hf_ctg.data.examples import Examples
-from hf_ctg.training.collator import Collator
+from hf_ctg.training.collator import NEUTRAL, Collator
 from hf_ctg.training.excerpts import Excerpts
+from hf_ctg.training.neutral import WithNeutral
 from hf_ctg.training.objectives import Objective
 from hf_ctg.training.sampler import SimilarLengths
 from hf_ctg.training.setup import add_trainable
@@ -38,6 +39,7 @@ class PrefixTrainer(Trainer):
         attribute: The attribute's name, and that of the label column unless `label_column` differs.
         peft_config: `GuidanceConfig` (the default), `FPTConfig` or `TARAConfig`: the objective.
         descriptions: A few words per label, which the prefixes start from.
+        neutral_dataset: Texts whose traits no value should pick up, such as abusive ones. For `GuidanceConfig`.
         retrain: Also train the values that the model already has, from where they are.
         kwargs: Passed to `Trainer`: `callbacks`, `optimizers`, ...
     """
@@ -54,6 +56,7 @@ class PrefixTrainer(Trainer):
         text_column: str | None = None,
         peft_config: PrefixConfig | None = None,
         descriptions: Mapping[str, str] | None = None,
+        neutral_dataset: Dataset | None = None,
         retrain: bool = False,
         processing_class: Any = None,
         **kwargs: Any,
@@ -67,6 +70,8 @@ class PrefixTrainer(Trainer):
         self.objective = Objective(PrefixConfig.of(peft_config or GuidanceConfig()))
         if isinstance(self.objective.config, GuidanceConfig):  # or the labels' frequencies would pass for evidence
             examples = examples.balanced(args.seed)
+        elif neutral_dataset is not None:
+            raise ValueError("Only GuidanceConfig learns from neutral texts. Use it, or leave them out.")
 
         model = model if isinstance(model, CompositeModel) else CompositeModel(model, processing_class)
         self.attribute = find(attribute, model.attributes) or attribute.strip()
@@ -74,12 +79,14 @@ class PrefixTrainer(Trainer):
         self.values, self.general = add_trainable(
             model, self.attribute, examples.labels, self.objective.config, descriptions or {}, retrain
         )
-        room = model.config.max_position_embeddings - max(len(prefix.weight) for prefix in model.prefixes)
+        room = model.config.max_position_embeddings - max(len(prefix()) for prefix in model.prefixes)
         kwargs.setdefault("data_collator", Collator(model.pack.need_tokenizer(), self.values, args.max_length, room))
         kwargs.setdefault("compute_metrics", _accuracy)
         args.remove_unused_columns = False
         self.loss_is_scaled_for_ga = True
-        texts = Excerpts(examples, args.max_length * 3 // 4) if args.excerpts else examples
+        texts: Any = Excerpts(examples, args.max_length * 3 // 4) if args.excerpts else examples
+        if neutral_dataset is not None:
+            texts = WithNeutral(texts, neutral_dataset, args.seed)
         super().__init__(model, args, train_dataset=texts, eval_dataset=eval_dataset, **kwargs)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
@@ -129,12 +136,18 @@ class PrefixTrainer(Trainer):
             "seed": args.seed,
         }
 
-    def get_batch_samples(self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device) -> tuple[list[Batch], Tensor]:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Tensor]:
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        count = sum((self.objective.count(_scored(batch)).to(device) for batch in batches), torch.zeros((), device=device))
+        count = sum(
+            (self.objective.count(_scored(batch)).to(device) for batch in batches), torch.zeros((), device=device)
+        )
         return batches, self.accelerator.reduce(count, "mean")  # the mean, as gradients are averaged over processes
 
-    def compute_loss(self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None) -> Any:
+    def compute_loss(
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> Any:
         # Evaluation, which asks for outputs, compares all values.
         rivals = len(self.values) - 1
         if not return_outputs:
@@ -145,15 +158,17 @@ class PrefixTrainer(Trainer):
         rows = {name: inputs[name].repeat(len(ids), 1) for name in ("input_ids", "attention_mask", "labels")}
         output = model(**rows, prefix_ids=ids.flatten(), token_loss=self.objective.token_loss)
         losses, scored = output.token_losses.unflatten(0, ids.shape), _scored(inputs)
-        total = self.objective.specific(losses[: rivals + 1], scored)
+        total = self.objective.specific(losses[: rivals + 1], scored, inputs["prefix_ids"] == NEUTRAL)
         if self.general is not None:
             total = (total + self.objective.general(losses[-1], scored)) / 2
         if not total.isfinite():
             raise FloatingPointError(
-                f"The loss is {total.item()} at step {self.state.global_step}, so training stops and saves nothing more. "
+                f"The loss is {total.item()} at step {self.state.global_step}, so training stops without saving. "
                 "Lower the learning rate, or turn off mixed precision."
             )
-        loss = total / (self.objective.count(scored) if num_items_in_batch is None else num_items_in_batch).clamp(min=1e-3)
+        loss = total / (self.objective.count(scored) if num_items_in_batch is None else num_items_in_batch).clamp(
+            min=1e-3
+        )
         if not return_outputs:
             return loss
         likelihoods = -losses[: rivals + 1].sum(-1)
@@ -168,12 +183,16 @@ class PrefixTrainer(Trainer):
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        return super().get_eval_dataloader(self._examples(self.eval_dataset[dataset] if isinstance(dataset, str) else dataset))
+        return super().get_eval_dataloader(
+            self._examples(self.eval_dataset[dataset] if isinstance(dataset, str) else dataset)
+        )
 
     def get_test_dataloader(self, test_dataset: Dataset | Examples) -> Any:
         return super().get_test_dataloader(self._examples(test_dataset))
 
-    def push_to_hub(self, commit_message: str = "End of training", token: str | None = None, **kwargs: Any) -> CommitInfo | None:
+    def push_to_hub(
+        self, commit_message: str = "End of training", token: str | None = None, **kwargs: Any
+    ) -> CommitInfo | None:
         """Save the pack and upload it, without the checkpoints and pickles that lie beside it."""
         self.save_model(_internal_call=True)
         return self._push(self.args.output_dir, commit_message, token, kwargs.get("revision"), kwargs.get("private"))
@@ -182,11 +201,21 @@ class PrefixTrainer(Trainer):
         if self.args.hub_strategy != "end":
             self._push(checkpoint_folder, f"Training in progress, step {self.state.global_step}")
 
-    def _push(self, folder: str, message: str, token: str | None = None, revision: str | None = None, private: bool | None = None) -> CommitInfo | None:
+    def _push(
+        self,
+        folder: str,
+        message: str,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+    ) -> CommitInfo | None:
         args = self.args
         if not self.is_world_process_zero():
             return None
-        repo_id, private = args.hub_model_id or Path(args.output_dir).resolve().name, args.hub_private_repo if private is None else private
+        repo_id, private = (
+            args.hub_model_id or Path(args.output_dir).resolve().name,
+            args.hub_private_repo if private is None else private,
+        )
         return storage.push(folder, repo_id, private, token or args.hub_token, revision or args.hub_revision, message)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -211,15 +240,21 @@ class PrefixTrainer(Trainer):
         return dataset if isinstance(dataset, Examples) else Examples.of(dataset, *self.columns)
 
     def _with_rivals(self, inputs: Batch, rivals: int) -> Tensor:
-        """[1 + rivals, B] prefix ids. The choice depends on the text alone, so not on batches, processes or resuming."""
-        others, own = len(self.values) - 1, inputs["prefix_ids"]
-        turn = (inputs["input_ids"] * inputs["attention_mask"]).sum(1) + torch.arange(rivals, device=own.device)[:, None]
+        """[1 + rivals, B] prefix ids. The choice depends on the text alone, not on batches or processes."""
+        others, own = len(self.values) - 1, inputs["prefix_ids"].clamp(min=0)
+        turn = (inputs["input_ids"] * inputs["attention_mask"]).sum(1) + torch.arange(rivals, device=own.device)[
+            :, None
+        ]
         return torch.cat([own[None], (own + 1 + turn % others) % len(self.values)])
 
 
 def last_checkpoint(folder: str | Path) -> str | None:
     """The newest checkpoint that was written to its end."""
-    states = [state for state in Path(folder).glob(f"checkpoint-*/{TRAINER_STATE_NAME}") if state.read_bytes().endswith(b"}\n")]
+    states = [
+        state
+        for state in Path(folder).glob(f"checkpoint-*/{TRAINER_STATE_NAME}")
+        if state.read_bytes().endswith(b"}\n")
+    ]
     return max((str(state.parent) for state in states), key=lambda name: int(name.rpartition("-")[2]), default=None)
 
 

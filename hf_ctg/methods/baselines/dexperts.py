@@ -18,7 +18,9 @@ class DExpertsProcessor(MethodProcessor):
 
     dial = "alpha"
 
-    def __init__(self, model: HasPack | Pack, attributes: Request, alpha: PerAttribute = 3.2, top_p: float = 0.9) -> None:
+    def __init__(
+        self, model: HasPack | Pack, attributes: Request, alpha: PerAttribute = 3.2, top_p: float = 0.9
+    ) -> None:
         super().__init__(model, attributes)
         self.alpha = per_attribute("alpha", alpha, dict.fromkeys(self.attributes, 3.2))
         self.top_p = check_range("top_p", top_p, 0, 1)
