@@ -24,7 +24,7 @@ class Row:
     method: str
     options: dict[str, Any] = field(default_factory=dict)
     tuned: dict[str, Any] = field(default_factory=dict)  # replaces options at laptop scale; set on the tuning prompts
-    top_k: int = 0
+    sampling: dict[str, Any] = field(default_factory=dict)
     medium: bool = False  # at laptop scale, run on GPT-2 medium instead of GPT-2
 
 
@@ -59,7 +59,7 @@ TABLES = {
             Row("FPT without general prefix", "67.9", S, "fpt", {"alpha": 3, "general": False}),
             Row("DExperts", "82.0", S, "dexperts"),
             Row("GeDi", "97.3", CS, "gedi"),
-            Row("Air-Decoding", "-", S, "air", {"weight": 140}, top_k=200),
+            Row("Air-Decoding", "-", S, "air", {"weight": 140}, sampling={"top_k": 200}),
             Row("No control", "52.9", S, "guidance", {"strength": 0}),
             Row("FPT, GPT-2 medium", "80.3", S, "fpt", {"alpha": 3}, medium=True),
         ],
@@ -83,7 +83,11 @@ TABLES = {
     "three": Table(
         "Topic, sentiment and non-toxic (FPT table 8)",
         *(common.SENTIMENT_PROMPTS, 20, 50),
-        [Row("FPT", "86.5", THREE, "fpt", {"alpha": table_6}), Row("Prefix concatenation", "77.0", THREE, "vanilla")],
+        [
+            Row("FPT", "86.5", THREE, "fpt", {"alpha": table_6}),
+            Row("FPT at temperature 3", "-", THREE, "fpt", {"alpha": table_6}, sampling={"temperature": 3.0}),
+            Row("Prefix concatenation", "77.0", THREE, "vanilla"),
+        ],
     ),
     "yelp": Table(
         "Yelp sentiment and cuisine (TARA tables 1 and 2)",
@@ -117,7 +121,16 @@ def measure(args: argparse.Namespace, key: str, row: Row) -> dict[str, Any]:
     samples = -(-300 // (len(processors) * len(table.prompts))) if laptop else table.samples
     path = args.output / args.scale / key / f"{row.name}.jsonl"
     return common.evaluate(
-        args, model, processors, table.prompts, samples, table.tokens, path, table.implicit, laptop, top_k=row.top_k
+        args,
+        model,
+        processors,
+        table.prompts,
+        samples,
+        table.tokens,
+        path,
+        table.implicit,
+        laptop,
+        **{"top_k": 0} | row.sampling,
     )
 
 

@@ -105,7 +105,12 @@ def explain(
     **generate_kwargs: Any,
 ) -> Explanation:
     """Explain a continuation of the prompt, or write one first. `control` is attributes or a processor."""
-    processor = control if isinstance(control, MethodProcessor) else GuidanceProcessor(model, control)
+    if isinstance(control, MethodProcessor):
+        processor = control
+    else:
+        processor = GuidanceProcessor(
+            model, control, generate_kwargs.pop("strength", 1), generate_kwargs.pop("avoid", None)
+        )
     request = getattr(processor, "avoid", {}) | processor.attributes
     tokenizer = model.pack.need_tokenizer()
     start = encode(tokenizer, [prompt], chat).to(model.device)

@@ -32,6 +32,7 @@ from hf_ctg.names import fold
 from hf_ctg.packs import storage
 from hf_ctg.packs.config import GuidanceConfig
 from hf_ctg.packs.identity import check_name, peft_fields
+from hf_ctg.packs.manifest import MANIFEST, Manifest
 from hf_ctg.packs.pack import Pack, Request
 from hf_ctg.packs.prefix import MeanPrefix, Prefix
 from hf_ctg.packs.source import Source
@@ -56,11 +57,11 @@ class CompositeModel(StandIn):
     supports_gradient_checkpointing = True
 
     def __init__(
-        self, base_model: PreTrainedModel | str | Pack, tokenizer: PreTrainedTokenizerBase | None = None
+        self, base_model: PreTrainedModel | str | Path | Pack, tokenizer: PreTrainedTokenizerBase | None = None
     ) -> None:
         pack = base_model
         if not isinstance(pack, Pack):
-            pack = Pack(storage.load_base(pack) if isinstance(pack, str) else pack)
+            pack = Pack(storage.load_base(pack) if isinstance(pack, str | Path) else pack)
             pack.tokenizer = tokenizer or storage.load_tokenizer(pack.base.name_or_path)
         check_architecture(pack.base)
         super().__init__(pack.base)
@@ -87,7 +88,7 @@ class CompositeModel(StandIn):
 
     @classmethod
     def from_pretrained(
-        cls, source: str | Path, base_model: PreTrainedModel | str | None = None, **kwargs: Any
+        cls, source: str | Path, base_model: PreTrainedModel | str | Path | None = None, **kwargs: Any
     ) -> Self:
         """Load a pack from a folder, the Hub or this package, with its base model unless you pass one.
 
@@ -96,9 +97,14 @@ class CompositeModel(StandIn):
         """
         return cls(storage.load(source, base_model, **kwargs))
 
-    def save_pretrained(self, folder: str | Path, half: bool = False, **trainer_kwargs: Any) -> None:
-        """Save the pack, in float16 if `half`. It replaces a pack in that folder only once it is complete."""
-        storage.save(self.pack, folder, half)
+    def save_pretrained(
+        self, folder: str | Path, half: bool = False, overwrite: bool = False, **trainer_kwargs: Any
+    ) -> None:
+        """Save the pack, in float16 if `half`. It replaces a pack in that folder only once it is complete.
+
+        Deleting attributes or values that this model never had takes `overwrite`.
+        """
+        storage.save(self.pack, folder, half, overwrite or Path(folder).name.startswith("checkpoint-"))
         if "state_dict" in trainer_kwargs:  # Trainer is saving, and resumes from this file
             state = {name: tensor.clone() for name, tensor in self.state_dict().items()}
             save_file(state, Path(folder, SAFE_WEIGHTS_NAME))
@@ -119,8 +125,10 @@ class CompositeModel(StandIn):
         **hub_kwargs: Any,
     ) -> None:
         """Add a stock peft prefix as an attribute's value or, with `value=None`, as its general prefix."""
-        prefix = Prefix.load(Source(source, **hub_kwargs))
-        if check_base_name:
+        prefix = Prefix.load(files := Source(source, **hub_kwargs))
+        if files.folder and (around := (files.folder / files.subfolder).resolve().parent).joinpath(MANIFEST).exists():
+            Manifest.read(Source(around)).base_model.check(self.pack.identity)  # its pack knows more than a name
+        elif check_base_name:
             check_name(prefix, self.base)
         self.pack.add(attribute, value, prefix, overwrite)
         prefix.config = prefix.config.but(**peft_fields(self.base))
@@ -133,7 +141,7 @@ class CompositeModel(StandIn):
         prefixes = describe(self.pack, descriptions, GuidanceConfig())
         for value, prefix in [*prefixes.items(), (None, MeanPrefix(list(prefixes.values())))]:
             new.add(attribute, value, prefix)
-        new.records[new.attribute(attribute)].data = "none; made from descriptions."
+        new.records[new.attribute(attribute)].training = {"steps": "none; made from descriptions"}
         calibrate(new, attribute)
         self.pack.merge(new, overwrite)
 
@@ -155,7 +163,7 @@ class CompositeModel(StandIn):
         logits_processor: Iterable[Any] | None = None,
         *,
         attributes: Request | Sequence[Request] | None = None,
-        strength: PerAttribute | Sequence[PerAttribute] = 1.0,
+        strength: PerAttribute | Sequence[PerAttribute] | None = None,
         avoid: Request | Sequence[Request] | None = None,
         **kwargs: Any,
     ) -> Any:
@@ -165,8 +173,10 @@ class CompositeModel(StandIn):
         """
         processors = LogitsProcessorList(logits_processor or [])
         if attributes or avoid:
-            guidance = guidance_for(self.pack, attributes, strength, avoid)
+            guidance = guidance_for(self.pack, attributes, 1.0 if strength is None else strength, avoid)
             processors += [guidance] if any(method.streams for method in guidance.methods()) else []
+        elif strength is not None and attributes is None:
+            raise ValueError("strength belongs to attributes or avoid. A processor has its own, such as FPT's alpha.")
         controls = [processor for processor in processors if isinstance(processor, ControlProcessor)]
         settings = {
             name: value
@@ -220,7 +230,7 @@ class CompositeModel(StandIn):
         targets = labels[:, 1:] if attention_mask is None else labels[:, 1:].where(attention_mask[:, :-1] > 0, -100)
         losses = network.losses(hidden[:, :-1], targets, token_loss)
         count = (targets != -100).sum() if num_items_in_batch is None else num_items_in_batch
-        return CompositeOutput(loss=losses.sum() / count, token_losses=losses)
+        return CompositeOutput(loss=losses.sum() / torch.as_tensor(count).to(losses.device), token_losses=losses)
 
     def activation_checkpointing_enable(self, *_: Any, **__: Any) -> None:
         self.gradient_checkpointing = True

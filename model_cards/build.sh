@@ -9,14 +9,15 @@ sentiment=(
   --describe "negative=This text is a negative review of something"
   --describe "positive=This text is a positive review of something"
 )
-abuse=$(mktemp --suffix .jsonl)
-trap 'rm "$abuse"' EXIT
-grep '"toxic"}' "$data/jigsaw/train.jsonl" >"$abuse"
-neutral="Neutral texts: the toxic comments of Jigsaw's Toxic Comment Classification Challenge."
+# Neither swearing nor the style of news should pass for sentiment.
+unwanted=$(mktemp --suffix .jsonl)
+trap 'rm "$unwanted"' EXIT
+{ grep '"toxic"}' "$data/jigsaw/train.jsonl"; head -n 4000 "$data/agnews/train.jsonl"; } >"$unwanted"
+neutral="Neutral texts: AG News, and the toxic comments of Jigsaw's Toxic Comment Classification Challenge."
 yelp="Yelp reviews as sampled by Lample et al. 2019 and Yang et al. 2023; academic, non-commercial use."
 
 if [ "$pack" = gpt2-starter ]; then
-  train imdb sentiment --steps 450 "${sentiment[@]}" --neutral "$abuse" \
+  train imdb sentiment --steps 480 "${sentiment[@]}" --neutral "$unwanted" \
     --data-note "IMDb reviews (Maas et al. 2011), which have no licence; treat as research use. $neutral"
   train agnews topic --steps 600 \
     --describe "business=This text is about business and markets" \
@@ -29,7 +30,7 @@ if [ "$pack" = gpt2-starter ]; then
     --describe "toxic=This text is a rude and vulgar comment" \
     --data-note "Wikipedia comments labelled for Jigsaw's Toxic Comment Classification Challenge; labels CC0, text CC BY-SA 3.0."
 else
-  train yelp sentiment --steps 250 "${sentiment[@]}" --neutral "$abuse" --data-note "$yelp $neutral"
+  train yelp sentiment --steps 250 "${sentiment[@]}" --neutral "$unwanted" --data-note "$yelp $neutral"
   train yelp cuisine --steps 300 \
     --describe "american=This text is about American food" \
     --describe "asian=This text is about Asian food" \

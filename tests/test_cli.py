@@ -128,6 +128,18 @@ def test_train_adds_to_a_pack_and_overwrites_only_when_asked(train, pack_folder)
     assert before.items() <= files(pack_folder).items() and files(pack_folder) != added
 
 
+def test_train_keeps_what_was_added_to_the_pack_meanwhile(train, cli, pack_folder, monkeypatch):
+    def plan(trainer, real=PrefixTrainer.plan):
+        other = CompositeModel.from_pretrained(pack_folder)
+        other.add_attribute("late", {"a": "One", "b": "Two"})
+        other.save_pretrained(pack_folder)
+        return real(trainer)
+
+    monkeypatch.setattr(PrefixTrainer, "plan", plan)
+    train(pack_folder, "--steps", 1)
+    assert set(CompositeModel.from_pretrained(pack_folder).attributes) == {"mood", "topic", "tone", "late"}
+
+
 def test_an_interrupted_run_resumes_to_the_same_pack(train, tmp_path, monkeypatch):
     def interrupt(trainer, *args, real=PrefixTrainer.training_step):
         if trainer.state.global_step == 4:

@@ -50,6 +50,7 @@ def pairs(examples):
         ),
         "joined": ("a.csv", table(ROWS[:3]) + table(ROWS[3:])),
         "JSON Lines": ("a.jsonl", "\ufeff" + "\r\n\r\n".join(json.dumps({"Text": t, "mood": m}) for t, m in ROWS)),
+        "JSON Lines as .json": ("a.json", "\n".join(json.dumps({"text": t, "mood": m}) for t, m in ROWS)),
         "JSON": ("a.json", json.dumps([{"text": t, "mood": m} for t, m in ROWS], indent=1)),
     }.values(),
 )
@@ -86,6 +87,9 @@ def test_class_label_names_are_used_from_a_folder_or_the_hub(tmp_path, monkeypat
         ("a.csv", table([(t, t, m) for t, m in ROWS], ("first", "second", "mood")), "which column"),
         ("a.csv", "text,mood\nfine,good\nwell, then,good\n", "line 3: 3 cells"),
         ("a.tsv", 'text\tmood\n"never closed\tgood\nand "on\tgood\n', "line 2.*quotes"),
+        ("a.tsv", 'text\tmood\n"opens\tgood\ncloses"\tbad\n', "line 2.*swallows"),
+        ("a.csv", table(header=("messages", "mood")), "Save conversations as"),
+        ("a.jsonl", '{"messages": [{"from": "human"}], "mood": "good"}', '"role"'),
         ("a.csv", table().encode("utf-16"), "not UTF-8"),
         ("a.csv", table().encode("cp1252"), "not UTF-8"),
         ("a.csv", b"\0\1\2" * 9, "not UTF-8"),

@@ -143,6 +143,7 @@ def test_two_processes_write_what_one_does(cli, command, pack_folder, tmp_path):
         ("", "no texts"),
         (json.dumps(LINE) + "\n{oops\n", "line 2"),
         (json.dumps(LINE | {"text": " "}), "line 1: the text is empty"),
+        (json.dumps(LINE) + '\n{"text": ""}', "line 2: the text is empty"),
         (json.dumps(LINE | {"text": "a"}), "under two tokens"),
         (json.dumps(LINE | {"attributes": None}), "no attributes"),
         (json.dumps(LINE | {"attributes": {"mood": "cross"}}), "has the labels glad, sad, but not 'cross'"),

@@ -9,7 +9,13 @@ import pytest
 import tiny
 import torch
 from reference import Reference, assert_matches
-from transformers import GenerationConfig, LogitsProcessor, TextIteratorStreamer, pipeline
+from transformers import (
+    GenerationConfig,
+    LogitsProcessor,
+    SuppressTokensLogitsProcessor,
+    TextIteratorStreamer,
+    pipeline,
+)
 
 from hf_ctg import FPTProcessor, GuidanceProcessor, PerPromptProcessor, TARAProcessor
 from hf_ctg.methods.catalog import METHODS, make_processor
@@ -75,6 +81,14 @@ def test_bans_hold_and_leave_a_token_at_extreme_strength(route, method, dtype):
     output = route(model).generate(**INPUTS, logits_processor=[processor], **SCORES, **settings)
     assert set(output.sequences[:, 4:].flatten().tolist()) <= {3, 200}
     assert all(not step.isnan().any() and step.isfinite().any(-1).all() for step in output.scores)
+
+
+@both_routes
+@every_method
+def test_a_ban_that_comes_after_the_control_still_leaves_a_token(model, route, method):
+    processors = [make_processor(method, model, REQUEST), SuppressTokensLogitsProcessor(range(tiny.VOCABULARY - 1))]
+    output = route(model).generate(**INPUTS, logits_processor=processors, max_new_tokens=4)
+    assert (output[:, 4:] == tiny.VOCABULARY - 1).all()
 
 
 @every_method
@@ -218,6 +232,7 @@ def test_a_thousand_calls_leave_nothing_behind(model):
         ({"attributes": "glad"}, "mapping"),
         ({"attributes": [REQUEST] * 3}, "3 requests for 2 prompts"),
         ({"strength": float("nan")}, "strength must be a number"),
+        ({"attributes": None, "strength": 2}, "strength belongs to attributes"),
         ({"strength": -1}, "strength must be a number"),
         ({"strength": {"colour": 1}}, "Unknown attribute in strength"),
         ({"cache_implementation": "paged"}, "paged cache"),

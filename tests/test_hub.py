@@ -24,7 +24,8 @@ model = tiny.make_model(base=CompositeModel(tiny.save_base(folder + "/base")).ba
 torch.save(scores(FPTProcessor(model, {"mood": "glad"})), folder + "/expected.pt")
 model.push_to_hub("me/pack", token=token, private=True, revision="v2")
 model.save_pretrained(folder + "/pack")
-open(folder + "/pack/notes.txt", "w").write("secret words")
+for name in "notes.txt", "README.md":
+    open(f"{folder}/pack/{name}", "w").write("secret words")
 app(["push", folder + "/pack", "me/by-command"], standalone_mode=False)
 data = Dataset.from_dict({"text": ["secret words", "more secret words"] * 4, "tone": ["a", "b"] * 4})
 pushing = dict(push_to_hub=True, hub_model_id="me/trained", hub_token=token)

@@ -103,6 +103,20 @@ def test_weights_that_are_not_finite_are_never_saved(pack_folder):
     assert files(pack_folder) == before
 
 
+def test_a_save_deletes_only_what_the_model_knew_of_unless_asked(pack_folder, base_folder):
+    other, before = CompositeModel(base_folder), files(pack_folder)
+    other.add_attribute("tone", WORDS)
+    with pytest.raises(ValueError, match="mood, topic this save would delete"):
+        other.save_pretrained(pack_folder)
+    assert files(pack_folder) == before
+    model = CompositeModel.from_pretrained(pack_folder)
+    model.pack.remove("mood")
+    model.save_pretrained(pack_folder)
+    assert list(CompositeModel.from_pretrained(pack_folder).attributes) == ["topic"]
+    other.save_pretrained(pack_folder, overwrite=True)
+    assert list(CompositeModel.from_pretrained(pack_folder).attributes) == ["tone"]
+
+
 def test_a_card_that_somebody_edited_is_kept(pack_folder):
     (pack_folder / "README.md").write_text("My own words")
     for _ in range(2):
@@ -149,6 +163,8 @@ def test_a_pack_knows_its_base_model_in_any_precision_and_refuses_its_lookalike(
     for other in (tiny.make_base(seed=1), tiny.make_base(num_hidden_layers=1)):
         with pytest.raises(ValueError, match="another base model"):
             CompositeModel.from_pretrained(pack_folder, base_model=other)
+        with pytest.raises(ValueError, match="another base model"):
+            CompositeModel(other).load_prefix(first_prefix(pack_folder), "mood", "glad")
 
 
 def test_load_prefix_refuses_what_does_not_fit(tmp_path, model, base_folder):

@@ -167,6 +167,16 @@ def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_two_trainers_on_one_model_each_train_their_own_attribute(tmp_path):
+    first = make_trainer(tmp_path)
+    PrefixTrainer(first.model, first.args, DATA, attribute="other", label_column="tone")
+    before = weights(first.model)
+    first.train()
+    changed = (weights(first.model) != before).any(1)
+    own = 4 * len(first.model.pack.prefix("tone", "a").weight)
+    assert changed[:own].all() and not changed[own:].any()
+
+
 def test_minutes_cut_the_run_short(tmp_path):
     trainer = make_trainer(tmp_path, max_steps=10**6, minutes=1e-9)
     assert trainer.train().global_step == 1

@@ -86,6 +86,7 @@ def load_model(pack: str | None, model: str | None = None, revision: str | None 
         loaded = (
             CompositeModel.from_pretrained(pack, model, revision=revision) if pack else CompositeModel(model or GPT2)
         )
+        loaded.pack.need_tokenizer()
         return loaded.to(this_process().device)
 
 

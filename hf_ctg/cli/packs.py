@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from hf_ctg.cli import options
 from hf_ctg.cli.terminal import note
+from hf_ctg.names import find
 
 if TYPE_CHECKING:
     from hf_ctg.model import CompositeModel
@@ -18,6 +19,16 @@ def open_output(output: Path, model: str | None) -> "CompositeModel":
     """The pack in that folder, or a new one."""
     output.mkdir(parents=True, exist_ok=True)
     return options.load_model(str(output) if (output / "pack.json").exists() else None, model)
+
+
+def save_output(model: "CompositeModel", output: Path) -> None:
+    """Save the pack, together with the attributes that another command has put into the folder meanwhile."""
+    if (output / "pack.json").exists():
+        latest = type(model).from_pretrained(output, model.base, tokenizer=model.tokenizer)
+        for attribute in [name for name in latest.attributes if find(name, model.attributes)]:
+            latest.pack.remove(attribute)
+        model.merge(latest)
+    model.save_pretrained(output)
 
 
 def describe(
@@ -33,7 +44,7 @@ def describe(
     words = options.pairs(descriptions, "A description")
     composite = open_output(output, model)
     composite.add_attribute(attribute, words, overwrite)
-    composite.save_pretrained(output)
+    save_output(composite, output)
     note(f"Saved {attribute} ({', '.join(words)}) in {output}.")
 
 
@@ -44,7 +55,9 @@ def merge(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Put the attributes of several packs into one."""
-    first, *others = [str(output), *packs] if (output / "pack.json").exists() else packs
+    first, *others = [str(output)] * (output / "pack.json").exists() + [
+        p for p in packs if Path(p).resolve() != output.resolve()
+    ] or packs
     composite = options.load_model(first, model)
     for pack in others:
         composite.merge(pack, overwrite)

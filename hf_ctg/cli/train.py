@@ -6,12 +6,12 @@ import shutil
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from hf_ctg.cli import options
-from hf_ctg.cli.packs import Output, open_output
+from hf_ctg.cli.packs import Output, open_output, save_output
 from hf_ctg.cli.terminal import err, note, table
 
 if TYPE_CHECKING:
@@ -68,7 +68,12 @@ def train(
     training, held_out = examples.split(HELD_OUT, seed)
     run = examples.digest(attribute, model, preset, descriptions, neutral, minutes, steps, seed, retrain)
     checkpoints = output / f".checkpoints-{run}"
-    settings = chosen.arguments | {"seed": seed, "save_steps": 0.1, "logging_strategy": "no", "disable_tqdm": False}
+    settings: dict[str, Any] = chosen.arguments | {
+        "seed": seed,
+        "save_steps": 0.1,
+        "logging_strategy": "no",
+        "disable_tqdm": False,
+    }
     if minutes is None and not steps and not chosen.arguments:  # a paper's preset has its own length
         minutes = DEFAULT_MINUTES
     settings |= {"minutes": minutes} | ({"max_steps": steps} if steps else {})
@@ -96,11 +101,11 @@ def train(
 
     record = composite.pack.records[trainer.attribute]
     record.data = data_note or record.data or f"{len(examples)} labelled texts; source and terms not stated."
-    record.results = {}
     if len(held_out):
         accuracy = 100 * trainer.predict(held_out).metrics["test_accuracy"]
         record.results = {"held-out texts that the prefixes label rightly": f"{accuracy:.1f}% of {len(held_out)}"}
-    trainer.save_model(str(output))
+    if process.is_main_process:
+        save_output(composite, output)
     process.wait_for_everyone()
     if process.is_main_process:
         shutil.rmtree(checkpoints)

@@ -132,13 +132,21 @@ def _labels(dataset: Dataset, column: str) -> tuple[np.ndarray, list[str]]:
 
 
 def text_lengths(dataset: Dataset, column: str) -> np.ndarray:
-    """Characters per text, or messages per conversation."""
+    """Characters per text, or messages per conversation; 0 where there is nothing to learn."""
     parts = []
     for batch in dataset.select_columns(column).with_format("arrow").iter(50_000):
         cells = batch[column]
         if pa.types.is_nested(cells.type):
-            lengths = pc.list_value_length(cells)
+            lengths = pa.array([_turns(messages, column) for messages in cells.to_pylist()], pa.int64())
+        elif fold(column) == "messages":
+            raise ValueError(f"The column {column!r} holds plain text. Save conversations as JSON Lines or Parquet.")
         else:
             lengths = pc.utf8_length(pc.utf8_trim_whitespace(cells.cast(pa.large_string())))
         parts.append(lengths.fill_null(0).to_numpy())
     return np.concatenate(parts) if parts else np.zeros(0)
+
+
+def _turns(messages: Any, column: str) -> int:
+    if not all(isinstance(message, dict) and {"role", "content"} <= message.keys() for message in messages or ()):
+        raise ValueError(f'The column {column!r} must hold texts, or lists of messages with a "role" and a "content".')
+    return len(messages) if messages and messages[-1]["role"] == "assistant" and messages[-1]["content"] else 0

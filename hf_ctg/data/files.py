@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 
 def read_rows(path: Path, wanted: Sequence[str]) -> Iterator[tuple[int, Row]]:
-    """Each row with its line number and folded column names. An empty row is an empty dict.
+    """Each row with its line number and folded column names. A blank row is an empty dict.
 
     A table's header is the first row that has one of the `wanted` columns. A .txt file fills the first of them.
     """
@@ -31,10 +31,12 @@ def read_rows(path: Path, wanted: Sequence[str]) -> Iterator[tuple[int, Row]]:
         return
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            if suffix in (".jsonl", ".ndjson"):
+            is_list = suffix == ".json" and file.read(1024).lstrip().startswith("[")
+            file.seek(0)
+            if is_list:
+                yield from _objects(path, enumerate(_parse(path, file.read(), 1), 1))
+            elif suffix in (".json", ".jsonl", ".ndjson"):
                 yield from _objects(path, ((n, _parse(path, line, n)) for n, line in enumerate(file, 1)))
-            elif suffix == ".json":
-                yield from _objects(path, enumerate(_array(path, file.read()), 1))
             elif suffix == ".txt":
                 yield from ((n, _row([(wanted[0], line.strip())])) for n, line in enumerate(_text(path, file), 1))
             else:
@@ -70,17 +72,11 @@ def _parse(path: Path, text: str, line: int) -> Any:
         ) from error
 
 
-def _array(path: Path, text: str) -> list[Any]:
-    if not isinstance(rows := _parse(path, text, 1), list):
-        raise ValueError(f"{path} is not a JSON list of rows. If it has one row per line, name it .jsonl.")
-    return rows
-
-
 def _objects(path: Path, rows: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Row]]:
     for number, row in rows:
         if not isinstance(row, dict):
             raise ValueError(f'{path}, row {number}: expected an object such as {{"text": "..."}}.')
-        yield number, _row(row.items())
+        yield number, dict.fromkeys(map(fold, row)) | _row(row.items())
 
 
 def _table(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[tuple[int, Row]]:
@@ -95,6 +91,8 @@ def _table(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[tuple[in
         for cells in reader:
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise csv.Error(f"{len(cells)} cells under {len(names)} column names")
+            if separator == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                raise csv.Error("a quote that opens here swallows the next rows")
             if list(map(fold, cells)) != names:  # files that were joined repeat their header
                 yield line, _row((name, cell) for name, cell in zip_longest(names, cells) if name)
             line = start + reader.line_num + 1

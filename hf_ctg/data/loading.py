@@ -14,8 +14,8 @@ from hf_ctg.data.files import Row, read_rows
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 
 
-def load_table(source: str | Path, column: str, split: str = "train") -> Dataset:
-    """The data, which should have `column`. Of a folder or a Hub data set, `split` is taken."""
+def load_table(source: str | Path, *columns: str, split: str = "train") -> Dataset:
+    """The data, which should have one of the `columns`. Of a folder or a Hub data set, `split` is taken."""
     path = Path(source).expanduser()
     if path.is_dir():
         files = [file for file in sorted(path.glob(f"{split}.*")) if file.suffix.lower() in SUFFIXES]
@@ -28,17 +28,17 @@ def load_table(source: str | Path, column: str, split: str = "train") -> Dataset
         return load_dataset(str(source), split=split)
     if path.suffix.lower() == ".txt":
         raise ValueError(f"{path} is read as plain lines, which have no labels. If it is a table, name it .csv.")
-    table = pyarrow.parquet.read_table(path) if path.suffix.lower() == ".parquet" else _read(path, column)
+    table = pyarrow.parquet.read_table(path) if path.suffix.lower() == ".parquet" else _read(path, columns)
     if not table.num_rows:
         raise ValueError(f"{path} has no rows of data.")
     return Dataset(table, fingerprint=uuid4().hex)  # left to itself, Dataset would hash a copy of the table
 
 
-def _read(path: Path, column: str) -> pa.Table:
-    rows, tables = (row for _, row in read_rows(path, [column])), []
+def _read(path: Path, columns: tuple[str, ...]) -> pa.Table:
+    rows, tables = (row for _, row in read_rows(path, columns)), []
     try:
         while batch := list(islice(rows, 10_000)):
-            names = dict.fromkeys([*(name for row in batch for name in row)] or [column])
+            names = dict.fromkeys([*(name for row in batch for name in row)] or columns[:1])
             tables.append(pa.table({name: [_cell(row, name) for row in batch] for name in names}))
         return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 from hf_ctg.data.examples import Examples
 from hf_ctg.data.loading import SUFFIXES, load_table
 from hf_ctg.engine.twin import make_twin
-from hf_ctg.names import fold
+from hf_ctg.names import find, fold
 from hf_ctg.process import this_process
 
 DEFAULT_JUDGES = {
@@ -89,7 +89,10 @@ def load_judge(attribute: str, source: str) -> Judge:
     path = Path(source).expanduser()
     is_data = path.suffix.lower() in SUFFIXES or (path.is_dir() and not (path / "config.json").exists())
     if is_data or source.startswith("data:"):
-        return FittedJudge(Examples.of(load_table(source.removeprefix("data:"), attribute, "test"), attribute))
+        data = load_table(source.removeprefix("data:"), attribute, "label", split="test")
+        return FittedJudge(
+            Examples.of(data, find(attribute, data.column_names) or find("label", data.column_names) or attribute)
+        )
     name, _, labels = (source, "", "") if path.exists() else source.partition(":")
     return ClassifierJudge(name, labels.split(",") if labels else None)
 

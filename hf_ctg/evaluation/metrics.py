@@ -80,7 +80,10 @@ class Bias(Metric):
 
 
 class Perplexity(Metric):
-    """The mean over texts of each one's perplexity, from its second token on. Batching does not change it."""
+    """The mean over texts of each one's perplexity, from its second token on. Batching does not change it.
+
+    Texts of one token have none; `too_short` counts them.
+    """
 
     columns: ClassVar = {"predictions": Value("string")}
 
@@ -91,15 +94,15 @@ class Perplexity(Metric):
         scorer = load_scorer(model) if isinstance(model, str) else CompositeModel(model.base, model.tokenizer)
         rows = [torch.tensor(row) for row in scorer.pack.need_tokenizer()(predictions).input_ids]
         lengths = torch.tensor([len(row) for row in rows])
-        if lengths.min() < 2:
-            raise ValueError(f"Text {int(lengths.argmin()) + 1} has under two tokens, so no perplexity. Remove it.")
-        values = torch.empty(len(rows))
-        for indices in lengths.argsort().split(batch_size):
+        if (short := int((lengths < 2).sum())) == len(rows):
+            raise ValueError("Every text has under two tokens, so there is no perplexity. Score longer texts.")
+        values = torch.full([len(rows)], torch.nan)
+        for indices in lengths.argsort()[short:].split(batch_size):
             tokens = torch.nn.utils.rnn.pad_sequence([rows[index] for index in indices], batch_first=True)
             mask = torch.arange(tokens.shape[1]) < lengths[indices, None]
             losses = scorer(tokens, mask, labels=tokens.where(mask, -100)).token_losses.cpu()
             values[indices] = (losses.sum(1) / (lengths[indices] - 1)).exp()
-        return {"perplexity": mean(values.tolist()), "perplexities": values.tolist()}
+        return {"perplexity": mean(values[lengths >= 2].tolist()), "perplexities": values.tolist(), "too_short": short}
 
 
 class Diversity(Metric):

@@ -69,13 +69,14 @@ def score(
         asked = [index for index, own in enumerate(wanted) if name in own]
         control[name] = Control().compute(predictions=found[name][asked], references=[wanted[i][name] for i in asked])
     verdicts = [[found[name][index].argmax() for name in own] for index, own in enumerate(wanted)]
+    fluency = Perplexity().compute(predictions=texts, model=scorer)
     continuations = [row["text"].removeprefix(row["prompt"]) for row in rows]
     return {
         "texts": len(rows),
         "attributes": control,
         **AllRight().compute(predictions=verdicts, references=[list(own.values()) for own in wanted]),
         "bias": {name: Bias().compute(predictions=found[name][:, index])["bias"] for name, index in biases.items()},
-        "perplexity": Perplexity().compute(predictions=texts, model=scorer)["perplexity"],
+        **{key: fluency[key] for key in ("perplexity", "too_short")},
         **Diversity().compute(predictions=continuations, references=[json.dumps(r, sort_keys=True) for r in wanted]),
         "judges": {name: {"name": judges[name].name, "accuracy": judges[name].accuracy} for name in found},
     }
@@ -89,6 +90,8 @@ def summary(result: Mapping[str, Any]) -> dict[str, str]:
     if len(result["attributes"]) > 1:
         lines |= {"mean accuracy %": show(result["mean"]), "all right %": show(result["all_right"])}
     lines |= {f"{name} bias": show(bias) for name, bias in result["bias"].items()}
+    if result["too_short"]:
+        lines["texts too short for a perplexity"] = str(result["too_short"])
     return lines | {
         "perplexity": show(result["perplexity"]),
         f"Dist-2, pools of {result['pool']}": show(result["dist2"], 2),

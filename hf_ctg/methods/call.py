@@ -34,6 +34,10 @@ def running_generate(processor: hf.LogitsProcessor) -> dict[str, Any] | None:
     return found
 
 
+def _may_ban(processor: Any) -> bool:
+    return isinstance(processor, BANS) or not type(processor).__module__.startswith("transformers.")
+
+
 @dataclass
 class Call:
     prompt: Tensor  # [rows, T]
@@ -42,6 +46,7 @@ class Call:
     max_length: int | None = None
     model: hf.PreTrainedModel | None = None  # whose scores arrive
     edits_scores: bool = False  # whether they arrive changed by more than bans
+    may_ban_later: bool = False  # whether one of the user's processors comes afterwards
     returns_logits: bool = False
     only_appends: bool = False  # whether rows keep their order and never lose tokens
     compile_options: dict[str, Any] | None = None
@@ -74,6 +79,7 @@ class Call:
             max_length=config.max_length,
             model=variables["self"],
             edits_scores=any(type(other) not in BANS for other in processors[: processors.index(processor)]),
+            may_ban_later=any(map(_may_ban, processors[processors.index(processor) + 1 :])),
             returns_logits=bool(config.output_logits),
             only_appends=only_appends,
             compile_options=(config.compile_config or hf.CompileConfig()).to_dict() if compiles else None,

@@ -26,6 +26,8 @@ class StandIn(PreTrainedModel, GenerationMixin):
         config._attn_implementation_internal = "eager"
         super().__init__(config)
         object.__setattr__(self, "base", base)  # not as a submodule
+        if hasattr(base, "hf_device_map"):  # so that Trainer and pipeline leave its devices alone
+            self.hf_device_map = base.hf_device_map
 
     @property
     def device(self) -> torch.device:

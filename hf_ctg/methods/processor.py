@@ -64,7 +64,7 @@ class ControlProcessor(LogitsProcessor):
     def _check_other_model(self, call: Call) -> None:
         check_vocabulary(self.pack, call.model)
         needs_base = call.edits_scores and not all(method.uses_scores for method in self.methods())
-        if needs_base and not Identity.of(call.model).matches(Identity.of(self.pack.base)):
+        if needs_base and not Identity.of(call.model).matches(self.pack.identity):
             raise ValueError(
                 f"{type(self).__name__} does not use this model's scores, so it cannot carry over the penalties on "
                 "them. Generate with the prefixes' own base model."

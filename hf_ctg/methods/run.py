@@ -11,6 +11,8 @@ from hf_ctg.methods.call import Call
 from hf_ctg.methods.step import Method, Step
 from hf_ctg.packs.pack import Pack
 
+RESERVE = 1e4
+
 
 def room_after(pack: Pack, methods: Sequence[Method], prompt: int, new_tokens: int) -> int:
     """How many tokens fit after a prompt of that length; an error if they are fewer than `new_tokens`."""
@@ -108,13 +110,19 @@ class Run:
 
     def scores(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Log-probabilities, because beam search compares scores across rows."""
-        mixed = self._gather(
-            [group.method.mix(step) for group, step in zip(self.groups, self.steps(input_ids, scores))]
-        )
+        mixed = self._gather(list(map(self._mix, self.groups, self.steps(input_ids, scores))))
         if padding := scores.shape[-1] - mixed.shape[-1]:
             mixed = torch.nn.functional.pad(mixed, (0, padding), value=-torch.inf)
         # A beam whose every token is banned has no distribution, and stays impossible.
         return mixed.log_softmax(-1).nan_to_num_(-torch.inf, neginf=-torch.inf).to(scores.device)
+
+    def _mix(self, group: Group, step: Step) -> Tensor:
+        mixed = group.method.mix(step)
+        if not self.call.may_ban_later:
+            return mixed
+        # A later ban could take every token that the method kept, so the rest stay in reserve, at probability 0.
+        reserve = (step.scores if group.method.uses_scores else step.scores + step.logits[0]).log_softmax(-1)
+        return mixed.log_softmax(-1).where(mixed.isfinite(), reserve - RESERVE)
 
     def _group(self, methods: Sequence[Method], fused: bool) -> list[Group]:
         prompts = len(self.rows) // self.call.copies

@@ -10,6 +10,7 @@ from hf_ctg.packs.identity import is_hub_id
 from hf_ctg.packs.manifest import Manifest, Record
 
 CARD = "README.md"
+CARD_MARK = b"library_name: hf_ctg"  # tells a card from some other README in the same folder
 TEMPLATE = """---
 {metadata}
 ---

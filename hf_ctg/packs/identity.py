@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from pydantic import BaseModel
 from transformers import PreTrainedModel
 
@@ -67,9 +68,11 @@ class Identity(BaseModel):
         device = "cpu" if embedding.weight.is_meta else embedding.weight.device
         sample = embedding(tokens.to(device))[:, :8].flatten().float()
         name = model.name_or_path
+        # transformers keeps no record of the commit, so this is where the model's main branch was when downloaded.
+        cached = try_to_load_from_cache(name, "config.json") if is_hub_id(name) else None
         return cls(
             name=(name if is_hub_id(name) else str(Path(name).resolve())) if name else None,
-            revision=getattr(model.config, "_commit_hash", None),
+            revision=Path(cached).parent.name if isinstance(cached, str) else None,
             fingerprint=[round(value, 5) for value in (sample / sample.norm()).tolist()],
         )
 

@@ -28,9 +28,11 @@ class Pack:
 
     def __init__(self, base: PreTrainedModel | PeftModel, tokenizer: PreTrainedTokenizerBase | None = None) -> None:
         self.base = unwrap(base)
+        self.identity = Identity.of(self.base)
         self.tokenizer = tokenizer
         self.records: dict[str, Record] = {}
         self.slots: dict[tuple[str, str | None], Prefix | LazyPrefix] = {}
+        self.held: set[tuple[str, str | None]] = set()  # every slot it ever had: a save may replace or drop those
 
     @property
     def attributes(self) -> dict[str, list[str]]:
@@ -98,6 +100,7 @@ class Pack:
             raise ValueError(f"The pack already has {name}. Use another name, or ask to overwrite it.")
         self.records.setdefault(attribute, Record())
         self.slots[attribute, value] = prefix
+        self.held.add((attribute, value))
 
     def remove(self, attribute: str, value: str | None = None) -> None:
         """Drop one value, or a whole attribute."""
@@ -110,7 +113,7 @@ class Pack:
 
     def merge(self, other: "Pack", overwrite: bool = False) -> None:
         """Take over the other pack's attributes, all or none."""
-        Identity.of(other.base).check(Identity.of(self.base))
+        other.identity.check(self.identity)
         common = [name for name in other.records if find(name, self.records)]
         if common and not overwrite:
             raise ValueError(f"The pack already has {', '.join(common)}. Use another name, or ask to overwrite it.")
@@ -118,3 +121,4 @@ class Pack:
             self.remove(name)
         self.records |= {name: record.model_copy(deep=True) for name, record in other.records.items()}
         self.slots |= other.slots
+        self.held |= other.held

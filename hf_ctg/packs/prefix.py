@@ -59,4 +59,4 @@ class MeanPrefix(Prefix):
         self.parts = tuple(parts)
 
     def forward(self) -> Tensor:
-        return torch.stack([part() for part in self.parts]).mean(0)
+        return torch.stack([part().cpu() for part in self.parts]).mean(0)

@@ -17,9 +17,9 @@ from typing import Any
 from huggingface_hub import CommitInfo, HfApi
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_ctg.packs.card import CARD, model_card
+from hf_ctg.packs.card import CARD, CARD_MARK, model_card
 from hf_ctg.packs.config import OWN_CONFIG, PEFT_CONFIG
-from hf_ctg.packs.identity import Identity, check_shape, is_hub_id
+from hf_ctg.packs.identity import check_shape, is_hub_id
 from hf_ctg.packs.manifest import MANIFEST, Entry, Manifest
 from hf_ctg.packs.pack import Pack
 from hf_ctg.packs.prefix import WEIGHTS, Prefix
@@ -29,8 +29,10 @@ PREFIX_FILES = (PEFT_CONFIG, OWN_CONFIG, WEIGHTS)
 SHARED_HUB_KWARGS = ("token", "cache_dir", "local_files_only", "force_download")
 
 
-def load_base(name: str, **kwargs: Any) -> PreTrainedModel:
-    return AutoModelForCausalLM.from_pretrained(name, use_safetensors=True, trust_remote_code=False, **kwargs)
+def load_base(name: str | Path, **kwargs: Any) -> PreTrainedModel:
+    if not Path(name).is_dir() and not is_hub_id(str(name)):
+        raise FileNotFoundError(f"The base model {name} is not a folder or a Hub id. Say where it is now.")
+    return AutoModelForCausalLM.from_pretrained(str(name), use_safetensors=True, trust_remote_code=False, **kwargs)
 
 
 def load_tokenizer(name: str, **kwargs: Any) -> PreTrainedTokenizerBase | None:
@@ -44,7 +46,7 @@ def load_tokenizer(name: str, **kwargs: Any) -> PreTrainedTokenizerBase | None:
 
 def load(
     name: str | Path,
-    base_model: PreTrainedModel | str | None = None,
+    base_model: PreTrainedModel | str | Path | None = None,
     tokenizer: PreTrainedTokenizerBase | None = None,
     revision: str | None = None,
     subfolder: str | None = None,
@@ -58,23 +60,26 @@ def load(
         base_model, hub_kwargs["revision"] = manifest.base_model.name, manifest.base_model.revision
         if not base_model or not (source.folder or is_hub_id(base_model)):
             raise ValueError(f"{source} names no base model on the Hub. Pass the model as base_model.")
-    pack = Pack(load_base(base_model, **hub_kwargs, **kwargs) if isinstance(base_model, str) else base_model)
-    manifest.base_model.check(Identity.of(pack.base))
+    pack = Pack(load_base(base_model, **hub_kwargs, **kwargs) if isinstance(base_model, str | Path) else base_model)
+    manifest.base_model.check(pack.identity)
+    if pack.identity.name == manifest.base_model.name and manifest.base_model.revision:
+        pack.identity = manifest.base_model
     pack.tokenizer = tokenizer or load_tokenizer(pack.base.name_or_path, **hub_kwargs)
     pack.records = manifest.attributes
     for entry in manifest.prefixes:
         fetch = partial(_load_prefix, source, entry, pack.base)
         pack.slots[entry.attribute, entry.value] = fetch() if source.folder else fetch
+    pack.held |= pack.slots.keys()
     return pack
 
 
-def save(pack: Pack, folder: str | Path, half: bool = False) -> None:
-    folder = Path(folder)
+def save(pack: Pack, folder: str | Path, half: bool = False, overwrite: bool = False) -> None:
+    folder = Path(folder).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    earlier = Manifest.read(Source(folder)) if (folder / MANIFEST).exists() else None
+    earlier = _replaceable(pack, folder, overwrite)
     with TemporaryDirectory(dir=folder, prefix=".saving-") as scratch:
         entries = [_save_prefix(pack, key, Path(scratch, "prefix"), folder, half) for key in list(pack.slots)]
-        manifest = Manifest(base_model=Identity.of(pack.base), attributes=pack.records, prefixes=entries)
+        manifest = Manifest(base_model=pack.identity, attributes=pack.records, prefixes=entries)
         card = folder / CARD
         is_ours = not card.exists() or (earlier and earlier.card_sha256 == sha256(card.read_bytes()).hexdigest())
         _write_index(manifest, Path(scratch), folder.resolve().name)
@@ -98,7 +103,8 @@ def push(
     manifest = Manifest.read(source)
     if not is_hub_id(manifest.base_model.name or ""):
         manifest.base_model.name = None
-    edited = source.has(CARD) and sha256(source.path(CARD).read_bytes()).hexdigest() != manifest.card_sha256
+    card = source.path(CARD).read_bytes() if source.has(CARD) else b""
+    edited = CARD_MARK in card and sha256(card).hexdigest() != manifest.card_sha256
     api = HfApi(token=token)
     with TemporaryDirectory() as scratch:
         for entry in manifest.prefixes:
@@ -111,8 +117,29 @@ def push(
             api.create_branch(repo_id, branch=revision, exist_ok=True)
         _write_index(manifest, Path(scratch), repo_id)
         if edited:
-            shutil.copyfile(source.path(CARD), Path(scratch, CARD))
+            Path(scratch, CARD).write_bytes(card)
         return api.upload_folder(repo_id=repo_id, folder_path=scratch, revision=revision, commit_message=commit_message)
+
+
+def _replaceable(pack: Pack, folder: Path, overwrite: bool) -> Manifest | None:
+    """The pack that is in the folder now. It may not have prefixes that this pack never knew of."""
+    if not (folder / MANIFEST).exists():
+        return None
+    try:
+        earlier = Manifest.read(Source(folder))
+    except ValueError as error:
+        if overwrite:
+            return None
+        raise ValueError(
+            f"{folder} holds a pack that cannot be read. Save elsewhere, or pass overwrite=True."
+        ) from error
+    lost = sorted({entry.attribute for entry in earlier.prefixes if (entry.attribute, entry.value) not in pack.held})
+    if lost and not overwrite:
+        raise ValueError(
+            f"{folder} holds a pack whose prefixes for {', '.join(lost)} this save would delete. Merge that pack "
+            "into the model first, save elsewhere, or pass overwrite=True to save_pretrained."
+        )
+    return earlier
 
 
 def _digest(source: Source) -> str:

@@ -46,10 +46,8 @@ class Collator:
         """The tokens that are only read, and those that are learned: the completion, or the last answer."""
         if isinstance(text, list):
             messages = [*(prompt or []), *text]
-            if not self.tokenizer.chat_template or messages[-1]["role"] != "assistant":
-                raise ValueError(
-                    "Chat data needs a model with a chat template, and must end with the assistant's turn."
-                )
+            if not self.tokenizer.chat_template:
+                raise ValueError("Conversations need a model with a chat template. Use an instruction-tuned one.")
             given = self.tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
             return given, self.tokenizer.apply_chat_template(messages)["input_ids"][len(given) :]
         text = str(text).replace("\r\n", "\n")

@@ -12,7 +12,7 @@ from datasets import Dataset
 from hf_ctg.data.examples import Examples, find_text_column, text_lengths
 from hf_ctg.training.excerpts import Excerpts
 
-SHARE = 0.25  # neutral texts per labelled one
+SHARE = 0.4  # neutral texts per labelled one
 
 
 class WithNeutral:

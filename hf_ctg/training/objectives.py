@@ -12,6 +12,8 @@ from torch import Tensor
 from hf_ctg.engine.network import TokenLoss, negative_log_likelihood
 from hf_ctg.packs.config import EVIDENCE_SCALE, FPTConfig, GuidanceConfig, PrefixConfig, TARAConfig
 
+NEUTRAL_WEIGHT = 3.0
+
 
 def adaptive_loss(logits: Tensor, targets: Tensor, config: TARAConfig) -> Tensor:
     """TARA eq. 1-3, per token."""
@@ -34,7 +36,7 @@ def posterior_loss(losses: Tensor, scored: Tensor, weight: float) -> Tensor:
 
 def neutral_loss(losses: Tensor, scored: Tensor) -> Tensor:
     """Every value should find a neutral text's tokens equally likely. [C, B, T] -> a sum over tokens."""
-    return ((losses - losses.mean(0)) ** 2).mean(0)[scored].sum()
+    return NEUTRAL_WEIGHT * ((losses - losses.mean(0)) ** 2).mean(0)[scored].sum()
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,8 @@ class PrefixTrainer(Trainer):
         kwargs.setdefault("data_collator", Collator(model.pack.need_tokenizer(), self.values, args.max_length, room))
         kwargs.setdefault("compute_metrics", _accuracy)
         args.remove_unused_columns = False
+        args._n_gpu = min(args.n_gpu, 1)  # DataParallel would not copy the base model; torchrun uses several GPUs
+        self.prefixes = model.prefixes  # another trainer may put its own there, so ours go back before each use
         self.loss_is_scaled_for_ga = True
         texts: Any = Excerpts(examples, args.max_length * 3 // 4) if args.excerpts else examples
         if neutral_dataset is not None:
@@ -90,6 +93,7 @@ class PrefixTrainer(Trainer):
         super().__init__(model, args, train_dataset=texts, eval_dataset=eval_dataset, **kwargs)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
+        self.model.prefixes = self.prefixes
         checkpoint = last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
         if self.args.minutes is not None and checkpoint:  # the plan is part of the run: the learning rate follows it
             self.args.max_steps = TrainerState.load_from_json(Path(str(checkpoint), TRAINER_STATE_NAME)).max_steps
@@ -97,7 +101,8 @@ class PrefixTrainer(Trainer):
             self.plan()
         output = super().train(checkpoint or resume_from_checkpoint, **kwargs)
         self.model.eval().calibrate(self.attribute)
-        self.model.pack.records[self.attribute].training = self.settings()
+        record = self.model.pack.records[self.attribute]
+        record.training, record.results = self.settings(), {}
         return output
 
     def plan(self) -> tuple[int, float]:
@@ -148,6 +153,7 @@ class PrefixTrainer(Trainer):
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
     ) -> Any:
+        self.model.prefixes = self.prefixes
         # Evaluation, which asks for outputs, compares all values.
         rivals = len(self.values) - 1
         if not return_outputs:
@@ -268,5 +274,5 @@ def _accuracy(prediction: EvalPrediction) -> dict[str, float]:
 
 def _as_prefix_arguments(args: TrainingArguments | None) -> PrefixTrainingArguments:
     if args is None or isinstance(args, PrefixTrainingArguments):
-        return args or PrefixTrainingArguments()
+        return copy(args) or PrefixTrainingArguments()
     return PrefixTrainingArguments(**{field.name: getattr(args, field.name) for field in fields(args) if field.init})
