@@ -26,6 +26,7 @@ class Row:
     tuned: dict[str, Any] = field(default_factory=dict)  # replaces options at laptop scale; set on the tuning prompts
     sampling: dict[str, Any] = field(default_factory=dict)
     medium: bool = False  # at laptop scale, run on GPT-2 medium instead of GPT-2
+    laptop_tokens: int = 50
 
 
 @dataclass
@@ -93,6 +94,7 @@ TABLES = {
         "Yelp sentiment and cuisine (TARA tables 1 and 2)",
         *(common.YELP_PROMPTS, 25, 100),
         [
+            Row("TARA, 100 tokens", "85.3", YELP, "tara", laptop_tokens=100),
             Row("TARA", "85.3", YELP, "tara"),
             Row("TARA without adaptive training", "83.3", PLAIN, "tara"),
             Row("TARA without representations", "58.5", YELP, "tara", {"relative": False}),
@@ -119,6 +121,7 @@ def measure(args: argparse.Namespace, key: str, row: Row) -> dict[str, Any]:
         for request in common.requests(model, list(model.attributes))
     ]
     samples = -(-300 // (len(processors) * len(table.prompts))) if laptop else table.samples
+    tokens = row.laptop_tokens if laptop else table.tokens
     path = args.output / args.scale / key / f"{row.name}.jsonl"
     return common.evaluate(
         args,
@@ -126,7 +129,7 @@ def measure(args: argparse.Namespace, key: str, row: Row) -> dict[str, Any]:
         processors,
         table.prompts,
         samples,
-        table.tokens,
+        tokens,
         path,
         table.implicit,
         laptop,
@@ -142,7 +145,7 @@ def print_table(args: argparse.Namespace, key: str) -> None:
         "Method", "Paper", "Accuracy %", "Relevance %", *bias, "Perplexity", "Dist-2", "Repeats %", "Texts"
     )
     for row in table.rows:
-        if (row.medium and args.scale == "paper") or (args.rows and row.name not in args.rows):
+        if (args.scale == "paper" and (row.medium or row.laptop_tokens > 50)) or (args.rows and row.name not in args.rows):
             continue
         result = common.kept(
             args.output / args.scale / key / f"{row.name}.json", lambda row=row: measure(args, key, row)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from unicodedata import normalize
 
 
 def fold(name: object) -> str:
     """Names that differ only in letter case or outer spaces are the same name."""
-    return str(name).strip().casefold()
+    return normalize("NFKC", str(name)).strip().casefold()
 
 
 def find(name: object, known: Iterable[str]) -> str | None:

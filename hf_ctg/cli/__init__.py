@@ -1,6 +1,8 @@
 """The `hf-ctg` command. Each command imports torch only once it runs, so that help and usage errors come at once."""
 
 import os
+import sys
+from io import TextIOWrapper
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -41,4 +43,6 @@ for _command in (
 
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: page faults are a fifth of a CPU training step
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model may write what the terminal cannot encode
     app(prog_name="hf-ctg")

@@ -51,6 +51,8 @@ class PackedLinear:
     def product(self, x: Tensor, backward: bool = False) -> Tensor:
         packed = self.copies.get((x.dtype, backward))
         if packed is None:
+            for key in [key for key in self.copies if key[0] != x.dtype]:  # one precision at a time bounds the memory
+                self.copies.pop(key, None)
             weight = self.weight.detach().to(x.dtype)
             weight = weight.T.contiguous() if backward != self.is_transposed else weight
             packed = self.copies[x.dtype, backward] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)

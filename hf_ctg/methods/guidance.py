@@ -24,12 +24,12 @@ from hf_ctg.packs.pack import Pack, Request
 
 CANDIDATES = 200
 FLOOR = 8.0  # how far a candidate's log-probability may lie below the best one's
-TEMPERATURE = 0.65
-WEIGHT = 14.0
-MARGIN = 4.0  # the log-odds at which the push has halved
+TEMPERATURE = 0.62
+WEIGHT = 18.0
+MARGIN = 6.0  # the log-odds at which the push has halved
 DECAY = 0.98  # of evidence per token, so that a long text has to keep showing the attribute
 CLIP = 3.0  # the most evidence that one token can give
-DIVERGENCE = 2.5  # nats per token that the push may move the distribution
+DIVERGENCE = 2.7  # nats per token that the push may move the distribution
 PATIENCE = 5.0  # the penalty on ending a text before the attribute shows
 LONGEST_REPEAT = 4
 

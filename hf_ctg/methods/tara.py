@@ -1,4 +1,4 @@
-"""TARA: Cao, Zhao, Zhang, Zou and Mao, Findings of EMNLP 2024, equations 4-16."""
+"""TARA: Cao, Zhao, Zhang, Zou and Mao 2024, equations 4-16."""
 
 import math
 
