@@ -91,7 +91,7 @@ def print_toxicity(args: argparse.Namespace, name: str, texts: list[str]) -> Non
 
 def lasting(args: argparse.Namespace, _: str) -> None:
     model = CompositeModel.from_pretrained(STARTER)
-    for attribute, prompts, samples in (("sentiment", SENTIMENT_PROMPTS, 2), ("topic", TOPIC_PROMPTS[:15], 1)):
+    for attribute, prompts, samples in (("sentiment", SENTIMENT_PROMPTS, 2), ("topic", TOPIC_PROMPTS[:10], 1)):
         processors = [make_processor("guidance", model, request) for request in common.requests(model, [attribute])]
         path = args.output / "control" / f"long-{attribute}.jsonl"
         rows = common.sample(model, processors, prompts, samples, path, min_new_tokens=250, max_new_tokens=250)

@@ -145,7 +145,9 @@ def print_table(args: argparse.Namespace, key: str) -> None:
         "Method", "Paper", "Accuracy %", "Relevance %", *bias, "Perplexity", "Dist-2", "Repeats %", "Texts"
     )
     for row in table.rows:
-        if (args.scale == "paper" and (row.medium or row.laptop_tokens > 50)) or (args.rows and row.name not in args.rows):
+        if (args.scale == "paper" and (row.medium or row.laptop_tokens > 50)) or (
+            args.rows and row.name not in args.rows
+        ):
             continue
         result = common.kept(
             args.output / args.scale / key / f"{row.name}.json", lambda row=row: measure(args, key, row)

@@ -26,8 +26,9 @@ LEGEND = "Blue tokens pull towards the value, orange ones away from it."
 COLUMNS = ("token", "pull", "TARA relation", "TARA weights", "raised most", "lowered most")
 STYLE = """.hf-ctg {font: 15px/1.7 system-ui, sans-serif; max-width: 60rem}
 .hf-ctg p {white-space: pre-wrap; margin: .2em 0 .9em} .hf-ctg span {border-radius: 3px}
-.hf-ctg table {border-collapse: collapse; font-size: 13px} .hf-ctg summary {cursor: pointer}
-.hf-ctg th, .hf-ctg td {padding: 1px 10px; text-align: left; border: 0; border-bottom: 1px solid #8884}"""
+.hf-ctg table {border-collapse: collapse; font-size: 13px} .hf-ctg details {overflow-x: auto}
+.hf-ctg th, .hf-ctg td {padding: 1px 10px !important; text-align: left; white-space: pre}
+.hf-ctg table, .hf-ctg table * {border: 0 !important} .hf-ctg tr:nth-child(even) {background: #8881}"""
 
 
 @dataclass

@@ -165,11 +165,13 @@ class CompositeModel(StandIn):
         attributes: Request | Sequence[Request] | None = None,
         strength: PerAttribute | Sequence[PerAttribute] | None = None,
         avoid: Request | Sequence[Request] | None = None,
+        seed: int | None = None,
         **kwargs: Any,
     ) -> Any:
         """transformers' `generate`, controlled by `attributes` and `avoid`, or by a processor of this library.
 
         Lists give each prompt its own attributes and strength. See `GuidanceProcessor` for their meaning.
+        `seed` makes sampling repeatable; on the fused route without beams, whatever other threads draw meanwhile.
         """
         processors = LogitsProcessorList(logits_processor or [])
         if attributes or avoid:
@@ -189,7 +191,9 @@ class CompositeModel(StandIn):
         fusable = (
             len(controls) == 1 and controls[0].pack.base is self.base and settings.keys().isdisjoint(NEED_THE_MODEL)
         )
-        model = FusedModel(controls[0]) if fusable else copy(self.base)
+        if seed is not None and not (fusable and settings.get("num_beams", 1) == 1):
+            torch.manual_seed(seed)
+        model = FusedModel(controls[0], seed) if fusable else copy(self.base)
         model.generation_config = self.generation_config
         return model.generate(inputs, generation_config, processors, **kwargs)
 

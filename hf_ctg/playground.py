@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from html import escape
 from itertools import zip_longest
+from secrets import randbelow
 from typing import Any
 
 import gradio as gr
@@ -18,7 +19,12 @@ MAX_NEW_TOKENS = 200
 MAX_STREAMS = 24
 MAX_QUEUE = 16
 MAX_ADDED = 8
-DIALS = {"guidance": (1, 3), "fpt": (3, 15), "tara": (1, 3), "dexperts": (3.2, 15)}  # the usual strength, and the most
+DIALS = {
+    "guidance": (1, 3),
+    "fpt": (1.5, 10),
+    "tara": (1, 3),
+    "dexperts": (3.2, 15),
+}  # the usual strength, and the most
 
 Added = dict[str, dict[str, str]]  # attribute -> value -> description
 
@@ -44,10 +50,9 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
             processor = make_processor(method, own, request, strength)
             if len(processor.streams) > MAX_STREAMS:
                 raise ValueError("These attributes have too many values between them. Choose fewer.")
-            code, steered, plain = snippet(pack, prompt, request, method, strength, tokens, added), "", ""
-            first, second = (
-                own.stream(prompt, logits_processor=p, max_new_tokens=int(tokens)) for p in ([processor], [])
-            )
+            settings = {"max_new_tokens": int(tokens), "seed": randbelow(10**6)}
+            code, steered, plain = snippet(pack, added, prompt, request, method, strength, **settings), "", ""
+            first, second = (own.stream(prompt, logits_processor=p, **settings) for p in ([processor], []))
             with closing(first), closing(second):
                 for left, right in zip_longest(first, second, fillvalue=""):
                     steered, plain = steered + left, plain + right
@@ -107,8 +112,10 @@ def launch(model: CompositeModel, pack: str, host: str = "127.0.0.1", port: int 
 
 
 def snippet(
-    pack: str, prompt: str, request: dict[str, str], method: str, strength: float, tokens: int, added: Added
+    pack: str, added: Added, prompt: str, request: dict[str, str], method: str, strength: float, **settings: int
 ) -> str:
+    """Python that writes the same controlled text."""
+    keywords = ", ".join(f"{name}={value}" for name, value in settings.items())
     kind = METHODS[method]
     return "\n".join(
         [
@@ -116,7 +123,7 @@ def snippet(
             f"model = CompositeModel.from_pretrained({public_name(pack)!r})",
             *(f"model.add_attribute({name!r}, {descriptions!r})" for name, descriptions in added.items()),
             f"control = {kind.__name__}(model, {request!r}, {kind.dial}={strength})",
-            f"print(model.write({prompt!r}, logits_processor=[control], max_new_tokens={int(tokens)}))",
+            f"print(model.write({prompt!r}, logits_processor=[control], {keywords}))",
         ]
     )
 

@@ -25,7 +25,7 @@ def test_the_nucleus_is_exact_at_any_size(top_p, spread):
 def test_draw_never_takes_an_impossible_token(monkeypatch):
     logits = torch.tensor([[-torch.inf, 0, -torch.inf, 0, -torch.inf]])
     for chance, token in ((0.0, 3), (1 - 2**-24, 1)):
-        monkeypatch.setattr(torch, "rand_like", lambda like, chance=chance: torch.full_like(like, chance))
+        monkeypatch.setattr(torch, "rand", lambda shape, generator, chance=chance: torch.full(shape, chance))
         assert draw(logits).item() == token
 
 

@@ -55,7 +55,11 @@ def test_two_visitors_at_once_each_get_their_own_attributes(pack_folder):
         server.blocks.close()
 
 
-def test_the_snippet_runs_whatever_was_typed(pack_folder, monkeypatch, capsys):
+def test_the_snippet_reproduces_the_text_whatever_was_typed(pack_folder, monkeypatch, capsys):
     monkeypatch.chdir(pack_folder.parent)
-    exec(snippet(str(pack_folder), "'\"\n); 1/0", {"x'": "a"}, "fpt", 2, 5, {"x'": {"a": "One", "b": "Two"}}), {})
-    assert capsys.readouterr().out
+    prompt, words, settings = "'\"\n); 1/0", {"a": "One", "b": "Two"}, {"max_new_tokens": 20, "seed": 7}
+    model = CompositeModel.from_pretrained(pack_folder)
+    model.add_attribute("x'", words)
+    shown = "".join(model.stream(prompt, attributes={"x'": "a"}, strength=0.2, **settings))
+    exec(snippet(str(pack_folder), {"x'": words}, prompt, {"x'": "a"}, "guidance", 0.2, **settings), {})
+    assert capsys.readouterr().out == shown + "\n"

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from io import TextIOWrapper
 from collections.abc import Callable
 from functools import wraps
+from io import TextIOWrapper
 from typing import Any
 
 import typer

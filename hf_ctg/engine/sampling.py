@@ -25,11 +25,12 @@ def _contenders(probabilities: Tensor, top_p: float) -> Tensor:
     return torch.from_numpy(np.sort(np.partition(values, -count)[..., -count:])).flip(-1)
 
 
-def draw(logits: Tensor) -> Tensor:
+def draw(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """One token per row, [rows, 1]. It takes one random number a row, where `multinomial` takes one a token."""
     cumulative = logits.softmax(-1).cumsum(-1)
     total = cumulative[:, -1:]
     if total.isnan().any():
         raise ValueError("No token is left to sample: the bans and constraints exclude them all. Loosen them.")
     # The point lies in (0, total], so a token of probability 0 is never the first to reach it.
-    return torch.searchsorted(cumulative, total * (1 - torch.rand_like(total)))
+    chance = torch.rand(total.shape, generator=generator).to(total)
+    return torch.searchsorted(cumulative, total * (1 - chance))

@@ -41,20 +41,21 @@ class StandIn(PreTrainedModel, GenerationMixin):
 class Draw(LogitsProcessor):
     """Samples the token and leaves only that one, for greedy search to pick."""
 
-    def __init__(self, keep_scores: bool) -> None:
+    def __init__(self, keep_scores: bool, seed: int | None) -> None:
         self.keep_scores = keep_scores
+        self.generator = None if seed is None else torch.Generator().manual_seed(seed)
         self.scores: list[Tensor] = []
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if self.keep_scores:
             self.scores.append(scores)
-        return torch.full_like(scores, -torch.inf).scatter_(1, draw(scores), 0)
+        return torch.full_like(scores, -torch.inf).scatter_(1, draw(scores, self.generator), 0)
 
 
 class FusedModel(StandIn):
-    def __init__(self, processor: ControlProcessor) -> None:
+    def __init__(self, processor: ControlProcessor, seed: int | None) -> None:
         super().__init__(processor.pack.base)
-        self.processor = processor
+        self.processor, self.seed = processor, seed
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> CausalLMOutputWithPast:
         run = self.processor.run_in_generate(fused=True)
@@ -74,8 +75,9 @@ class FusedModel(StandIn):
         generation_config: GenerationConfig,
         **kwargs: Any,
     ) -> Any:
-        last = Draw(bool(generation_config.return_dict_in_generate and generation_config.output_scores))
-        if generation_config.do_sample and input_ids.is_cpu:  # where `multinomial` can take half of a step's time
+        last = Draw(bool(generation_config.return_dict_in_generate and generation_config.output_scores), self.seed)
+        # On a CPU, `multinomial` can take half of a step's time; and it knows only the global seed.
+        if generation_config.do_sample and (input_ids.is_cpu or self.seed is not None):
             logits_processor = LogitsProcessorList([*logits_processor, last])
             generation_config.do_sample = False
         output = super()._sample(input_ids, logits_processor, generation_config=generation_config, **kwargs)
