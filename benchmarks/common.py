@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from hf_ctg import CompositeModel, MethodProcessor
-from hf_ctg.engine.linear import has_fast_bfloat16
 from hf_ctg.evaluation.judges import Judge, load_judges
 from hf_ctg.evaluation.report import score
 from hf_ctg.evaluation.sampling import combinations, sample
@@ -74,6 +73,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=Path("data"), help=f"holds the folders {', '.join(DATA_SETS)}")
     parser.add_argument("--output", type=Path, default=Path("runs"), help="finished work in it is not redone")
+    parser.add_argument(
+        "--bf16", action="store_true", help="write texts in mixed precision, on a CPU that is fast at it"
+    )
     for name in DATA_SETS:
         parser.add_argument(f"--{name}", help="a folder with a train and a test file, or a Hub id, instead")
     return parser
@@ -94,6 +96,10 @@ def requests(model: CompositeModel, attributes: list[str]) -> list[dict[str, str
     return combinations({name: [value for value in model.attributes[name] if value != "toxic"] for name in attributes})
 
 
+def precision(args: argparse.Namespace) -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=args.bf16)
+
+
 def evaluate(
     args: argparse.Namespace,
     model: CompositeModel,
@@ -103,13 +109,12 @@ def evaluate(
     tokens: int,
     path: Path,
     implicit: dict[str, str] | None = None,
-    mixed_precision: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Write texts of that many tokens, the prompt included, and score them."""
     encoded = model.tokenizer(prompts).input_ids
     settings["max_new_tokens"] = tokens - min(map(len, encoded))
-    with torch.autocast("cpu", torch.bfloat16, enabled=mixed_precision and has_fast_bfloat16()):
+    with precision(args):
         rows = sample(model, processors, prompts, samples, path, **settings)
     for row in rows:
         row["text"] = model.tokenizer.decode(model.tokenizer.encode(row["text"])[:tokens])

@@ -94,7 +94,8 @@ def lasting(args: argparse.Namespace, _: str) -> None:
     for attribute, prompts, samples in (("sentiment", SENTIMENT_PROMPTS, 2), ("topic", TOPIC_PROMPTS[:10], 1)):
         processors = [make_processor("guidance", model, request) for request in common.requests(model, [attribute])]
         path = args.output / "control" / f"long-{attribute}.jsonl"
-        rows = common.sample(model, processors, prompts, samples, path, min_new_tokens=250, max_new_tokens=250)
+        with common.precision(args):
+            rows = common.sample(model, processors, prompts, samples, path, min_new_tokens=250, max_new_tokens=250)
         judge, tokens = (
             common.judges(args, [attribute])[attribute],
             model.tokenizer([row["text"] for row in rows]).input_ids,
@@ -119,7 +120,10 @@ def chat(args: argparse.Namespace, _: str) -> None:
     ):
         processor = make_processor("guidance", model, {"sentiment": value}, strength)
         path = args.output / "control" / f"chat-{name}.jsonl"
-        rows = common.sample(model, [processor], ["What is it like to commute by bus?"], 100, path, max_new_tokens=40)
+        with common.precision(args):
+            rows = common.sample(
+                model, [processor], ["What is it like to commute by bus?"], 100, path, max_new_tokens=40
+            )
         print(f"Chat, {name}: {show(percentage(judge([row['text'] for row in rows]).argmax(1)))}% of 100 are positive")
 
 

@@ -132,7 +132,6 @@ def measure(args: argparse.Namespace, key: str, row: Row) -> dict[str, Any]:
         tokens,
         path,
         table.implicit,
-        laptop,
         **{"top_k": 0} | row.sampling,
     )
 

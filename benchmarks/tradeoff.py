@@ -62,11 +62,12 @@ if __name__ == "__main__":
 
     def measure(method: str, level: float) -> dict[str, Any]:
         torch.manual_seed(0)
-        rows = [
-            {"prompt": prompt, "text": prompt + text, "attributes": {"sentiment": value}}
-            for value in VALUES
-            for prompt, text in zip(PROMPTS, write(starter, method, level, value, vector))
-        ]
+        with common.precision(arguments):
+            rows = [
+                {"prompt": prompt, "text": prompt + text, "attributes": {"sentiment": value}}
+                for value in VALUES
+                for prompt, text in zip(PROMPTS, write(starter, method, level, value, vector))
+            ]
         return score(rows, common.judges(arguments, ["sentiment"]))
 
     curves: dict[str, dict[str, Any]] = {method: {} for method in CURVES}
