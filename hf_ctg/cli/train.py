@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 HELD_OUT = 200
 DEFAULT_MINUTES = 5.0
+ACCELERATOR_BATCH = 32
 
 
 def train(
@@ -76,6 +77,8 @@ def train(
     }
     if minutes is None and not steps and not chosen.arguments:  # a paper's preset has its own length
         minutes = DEFAULT_MINUTES
+    if process.device.type != "cpu":
+        settings.setdefault("per_device_train_batch_size", ACCELERATOR_BATCH)
     settings |= {"minutes": minutes} | ({"max_steps": steps} if steps else {})
     args = PrefixTrainingArguments(str(checkpoints), **settings)
     composite = open_output(output, model)

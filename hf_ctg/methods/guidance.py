@@ -28,6 +28,7 @@ TEMPERATURE = 0.62
 WEIGHT = 18.0
 MARGIN = 6.0  # the log-odds at which the push has halved
 DECAY = 0.98  # of evidence per token, so that a long text has to keep showing the attribute
+MEMORY = 256  # tokens; by then, evidence has faded to under a hundredth
 CLIP = 3.0  # the most evidence that one token can give
 DIVERGENCE = 2.7  # nats per token that the push may move the distribution
 PATIENCE = 5.0  # the penalty on ending a text before the attribute shows
@@ -41,6 +42,7 @@ def evidence(log_probabilities: Tensor, gain: float) -> Tensor:
 
 def remembered(history: Tensor, tokens: Tensor, gain: float) -> Tensor:
     """The fading evidence of the text so far, in which a token counts only once: [S, B, T] -> [S, B, 1]."""
+    history, tokens = history[..., -MEMORY:], tokens[:, -MEMORY:]
     is_new = ~(tokens[:, :, None] == tokens[:, None]).tril(-1).any(-1)
     ages = torch.arange(tokens.shape[1], device=tokens.device).flip(0)
     return EVIDENCE_SCALE * (evidence(history, gain) * is_new * DECAY**ages).sum(-1, keepdim=True)

@@ -8,10 +8,11 @@ from torch import Tensor
 from hf_ctg.engine.network import Network
 from hf_ctg.engine.streams import Streams
 from hf_ctg.methods.call import Call
+from hf_ctg.methods.group import Group
 from hf_ctg.methods.step import Method, Step
 from hf_ctg.packs.pack import Pack
 
-RESERVE = 1e4
+RESERVE = 1e4  # how far below the others a token in reserve scores
 
 
 def room_after(pack: Pack, methods: Sequence[Method], prompt: int, new_tokens: int) -> int:
@@ -28,42 +29,6 @@ def room_after(pack: Pack, methods: Sequence[Method], prompt: int, new_tokens: i
             f"Set max_new_tokens to {room} or less, or shorten the prompt."
         )
     return room
-
-
-class Group:
-    """The rows that one method controls. Its lanes lie stream by stream: [S, B]."""
-
-    def __init__(self, method: Method, rows: Tensor, wants_base: bool) -> None:
-        self.method, self.rows = method, rows
-        self.streams, self.blends = list(method.streams), method.blends
-        self.outputs = len(self.streams if self.blends is None else self.blends)
-        self.base: int | None = None  # which output is the base model's
-        if wants_base and None in self.streams and self.blends is None and not method.keeps_history:
-            self.base = self.streams.index(None)
-        elif wants_base:
-            self.base = self.outputs
-            self.streams.append(None)
-            self.blends = None if self.blends is None else torch.block_diag(self.blends, torch.ones(1, 1))
-        self.blends = None if self.blends is None else self.blends.to(rows.device)
-        self.history = torch.zeros(self.outputs, len(rows), 0, device=rows.device)
-
-    def blend(self, lanes: Tensor) -> Tensor:
-        if self.blends is None:
-            return lanes
-        with torch.autocast(lanes.device.type, enabled=False):
-            blended = self.blends.to(lanes.device) @ lanes.float().reshape(len(self.streams), -1)
-        return blended.view(-1, lanes.shape[1])
-
-    def receive(self, logits: Tensor) -> None:
-        logits = logits.unflatten(0, (-1, len(self.rows)))
-        self.base_logits = None if self.base is None else logits[self.base]
-        self.logits = logits[: self.outputs].log_softmax(-1) if self.method.keeps_history else logits[: self.outputs]
-
-    def record(self, tokens: Tensor, parents: Tensor) -> None:
-        """Note how likely the tokens were. Both arguments cover all rows of the call."""
-        if self.method.keeps_history:
-            own = torch.arange(len(self.rows), device=self.rows.device) + parents[self.rows] - self.rows
-            self.history = torch.cat([self.history[:, own], self.logits[:, own, tokens[self.rows], None]], -1)
 
 
 class Run:
@@ -102,8 +67,8 @@ class Run:
             width = min(scores.shape[-1], group.logits.shape[-1])
             own = scores.to(self.rows.device, torch.float32)[group.rows if len(self.groups) > 1 else ..., :width]
             if not group.method.uses_scores:
-                edited = self.call.edits_scores and group.base_logits is not None
-                own = own - group.base_logits[:, :width] if edited else own.where(own.isinf(), 0)  # type: ignore[index]
+                base = group.base_logits if self.call.edits_scores else None
+                own = own.where(own.isinf(), 0) if base is None else own - base[:, :width]
             written = self.tokens[group.rows, self.call.prompt.shape[1] :]
             steps.append(Step(group.logits[..., :width], own, group.history, written))
         return steps
@@ -131,15 +96,15 @@ class Run:
         distinct = list(dict.fromkeys(methods))
         owners = self.rows.new_tensor([distinct.index(method) for method in methods])
         owners = owners.repeat_interleave(len(self.rows) // len(methods))
-        groups = []
-        for index, method in enumerate(distinct):
-            wants_base = (
-                fused or not method.streams
-                if method.uses_scores
-                else self.call.edits_scores or (fused and self.call.returns_logits)
-            )
-            groups.append(Group(method, self.rows[owners == index], wants_base))
-        return groups
+        return [
+            Group(method, self.rows[owners == index], self._wants_base(method, fused))
+            for index, method in enumerate(distinct)
+        ]
+
+    def _wants_base(self, method: Method, fused: bool) -> bool:
+        if method.uses_scores:  # on the plain route, `generate` computes them itself
+            return fused or not method.streams
+        return self.call.edits_scores or (fused and self.call.returns_logits)
 
     def _gather(self, parts: list[Tensor]) -> Tensor:
         if len(parts) == 1:

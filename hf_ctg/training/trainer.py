@@ -145,9 +145,8 @@ class PrefixTrainer(Trainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], Tensor]:
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        count = sum(
-            (self.objective.count(_scored(batch)).to(device) for batch in batches), torch.zeros((), device=device)
-        )
+        scored = (_scored(batch).to(device) for batch in batches)
+        count = sum(map(self.objective.count, scored), torch.zeros((), device=device))
         return batches, self.accelerator.reduce(count, "mean")  # the mean, as gradients are averaged over processes
 
     def compute_loss(
@@ -172,9 +171,8 @@ class PrefixTrainer(Trainer):
                 f"The loss is {total.item()} at step {self.state.global_step}, so training stops without saving. "
                 "Lower the learning rate, or turn off mixed precision."
             )
-        loss = total / (self.objective.count(scored) if num_items_in_batch is None else num_items_in_batch).clamp(
-            min=1e-3
-        )
+        count = self.objective.count(scored) if num_items_in_batch is None else num_items_in_batch
+        loss = total / count.clamp(min=1e-3)  # one-token texts have nothing to score
         if not return_outputs:
             return loss
         likelihoods = -losses[: rivals + 1].sum(-1)
@@ -189,9 +187,8 @@ class PrefixTrainer(Trainer):
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        return super().get_eval_dataloader(
-            self._examples(self.eval_dataset[dataset] if isinstance(dataset, str) else dataset)
-        )
+        dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        return super().get_eval_dataloader(self._examples(dataset))
 
     def get_test_dataloader(self, test_dataset: Dataset | Examples) -> Any:
         return super().get_test_dataloader(self._examples(test_dataset))
@@ -218,10 +215,8 @@ class PrefixTrainer(Trainer):
         args = self.args
         if not self.is_world_process_zero():
             return None
-        repo_id, private = (
-            args.hub_model_id or Path(args.output_dir).resolve().name,
-            args.hub_private_repo if private is None else private,
-        )
+        repo_id = args.hub_model_id or Path(args.output_dir).resolve().name
+        private = args.hub_private_repo if private is None else private
         return storage.push(folder, repo_id, private, token or args.hub_token, revision or args.hub_revision, message)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -248,9 +243,8 @@ class PrefixTrainer(Trainer):
     def _with_rivals(self, inputs: Batch, rivals: int) -> Tensor:
         """[1 + rivals, B] prefix ids. The choice depends on the text alone, not on batches or processes."""
         others, own = len(self.values) - 1, inputs["prefix_ids"].clamp(min=0)
-        turn = (inputs["input_ids"] * inputs["attention_mask"]).sum(1) + torch.arange(rivals, device=own.device)[
-            :, None
-        ]
+        first = (inputs["input_ids"] * inputs["attention_mask"]).sum(1)
+        turn = first + torch.arange(rivals, device=own.device)[:, None]
         return torch.cat([own[None], (own + 1 + turn % others) % len(self.values)])
 
 
