@@ -50,7 +50,7 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
             processor = make_processor(method, own, request, strength)
             if len(processor.streams) > MAX_STREAMS:
                 raise ValueError("These attributes have too many values between them. Choose fewer.")
-            settings = {"max_new_tokens": int(tokens), "seed": randbelow(10**6)}
+            settings: dict[str, Any] = {"max_new_tokens": int(tokens), "seed": randbelow(10**6)}
             code, steered, plain = snippet(pack, added, prompt, request, method, strength, **settings), "", ""
             first, second = (own.stream(prompt, logits_processor=p, **settings) for p in ([processor], []))
             with closing(first), closing(second):
