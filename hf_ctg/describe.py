@@ -31,5 +31,5 @@ def describe(pack: Pack, descriptions: Mapping[str, str], config: PrefixConfig) 
     filler = tokenizer.encode("\n", add_special_tokens=False)[-1:]
     padded = [start + filler * (length - len(start) - len(tokens)) + tokens for tokens in encoded]
     config = config.but(**peft_fields(pack.base))
-    weights = Network(pack.base).encode(torch.tensor(padded))
+    weights = Network(pack.base, packed=False).encode(torch.tensor(padded))
     return {value: Prefix(weight, config) for value, weight in zip(descriptions, weights)}

@@ -57,7 +57,7 @@ def build(model: CompositeModel, pack: str) -> gr.Blocks:
                 for left, right in zip_longest(first, second, fillvalue=""):
                     steered, plain = steered + left, plain + right
                     yield prompt + steered, prompt + plain, "", code
-            yield prompt + steered, prompt + plain, explain(own, prompt, processor, steered)._repr_html_(), code
+            yield prompt + steered, prompt + plain, explain(own, prompt, processor, **settings)._repr_html_(), code
 
     def add(name: str, lines: str, added: Added) -> tuple[Added, Any]:
         with _as_message():

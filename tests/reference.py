@@ -32,7 +32,8 @@ def nucleus(scores, top_p):
 
 
 class Text:
-    def __init__(self, architecture, prompt, written):
+    def __init__(self, architecture, prompt, written, slack=0.0):
+        self.slack = slack  # moves every cut by a rounding error
         self.architecture, self.prompt, self.written = architecture, tuple(prompt), tuple(written)
 
     def next(self, *key):
@@ -47,7 +48,7 @@ def fpt(text, request, alpha=(3.0, 3.0), top_p=0.8):
     total = 0
     for index, (attribute, value) in enumerate(request.items()):
         specific = text.next(attribute, value)
-        specific = nucleus(specific, top_p) if index == 0 else specific
+        specific = nucleus(specific, top_p + text.slack) if index == 0 else specific
         total = total + alpha[index] * specific - (alpha[index] - 1) * text.next(attribute, None)
     return total
 
@@ -57,7 +58,7 @@ def tara(text, request, top_p=0.9, top_k=8, mu=0.0, normalize=True, quality=None
     pulls = [scale(text.next(*item)) - scale(text.next()) for item in request.items()]
     sets = [{token for token, pull in enumerate(own.tolist()) if pull > mu} for own in pulls]
     shares = [math.exp(len(set.intersection(*sets)) / len(own) if own else 0) for own in sets]
-    mixed = nucleus(text.next() if quality is None else quality, top_p)
+    mixed = nucleus(text.next() if quality is None else quality, top_p + text.slack)
     mixed = mixed + sum((1 + share / sum(shares)) * pull for share, pull in zip(shares, pulls))
     return mixed.masked_fill(mixed < mixed.sort().values[-top_k], -math.inf)
 
@@ -68,7 +69,7 @@ def vanilla(text, request):
 
 
 def dexperts(text, request):
-    mixed = nucleus(text.next(), 0.9)
+    mixed = nucleus(text.next(), 0.9 + text.slack)
     for attribute, value in request.items():
         others = [text.next(attribute, other) for other in VALUES[attribute] if other != value]
         mixed = mixed + 3.2 * (text.next(attribute, value) - sum(others) / len(others))
@@ -89,7 +90,7 @@ def gedi(text, request):
     probabilities = mixed.softmax(0).tolist()
     for token in posterior.argsort().tolist():
         total += probabilities[token]
-        if total < 0.8 and posterior[token] < 0.8:
+        if total < 0.8 + text.slack and posterior[token] < 0.8:
             mixed[token] = -math.inf
     return mixed
 
@@ -152,9 +153,12 @@ class Reference(LogitsProcessor):
         self.method, self.mask = globals()[method], inputs["attention_mask"]
 
     def __call__(self, input_ids, scores):
+        return self.scores(input_ids)
+
+    def scores(self, input_ids, slack=0.0):
         width, rows = self.mask.shape[1], []
         for ids, mask in zip(input_ids, self.mask.repeat_interleave(len(input_ids) // len(self.mask), 0)):
-            text = Text(self.architecture, ids[:width][mask.bool()].tolist(), ids[width:].tolist())
+            text = Text(self.architecture, ids[:width][mask.bool()].tolist(), ids[width:].tolist(), slack)
             rows.append(self.method(text, self.request, **self.options).log_softmax(0))
         return torch.stack(rows).float()
 
@@ -163,5 +167,9 @@ def assert_matches(output, reference, tolerance=1e-4):
     """Each step's probabilities, along the tokens that were in fact written."""
     start = output.sequences.shape[1] - len(output.scores)
     for step, scores in enumerate(output.scores):
-        expected = reference(output.sequences[:, : start + step], None)
-        torch.testing.assert_close(scores.softmax(-1), expected.exp(), atol=tolerance, rtol=0)
+        ids, found = output.sequences[:, : start + step], scores.softmax(-1)
+        expected = reference.scores(ids).exp()
+        for slack in (-1e-5, 1e-5):  # where a sum lies within rounding of a cut, either side of it is right
+            if (differs := (found - expected).abs().amax(-1, keepdim=True) > tolerance).any():
+                expected = reference.scores(ids, slack).exp().where(differs, expected)
+        torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)

@@ -39,6 +39,7 @@ class Examples:
         rows = np.flatnonzero((codes >= 0) & (lengths > 0))
         if not len(rows):
             raise ValueError(f"No row has both a text in {text_column!r} and a label in {label_column!r}.")
+        pa.default_memory_pool().release_unused()  # Arrow would keep its scratch space, half the size of the data
         used, codes = np.unique(codes[rows], return_inverse=True)
         return Examples(dataset, text_column, [labels[code] for code in used], rows, codes, lengths[rows])
 

@@ -37,7 +37,7 @@ def negative_log_likelihood(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class Network:
-    """The model as it is now. Make a new one for each piece of work."""
+    """The model as it is now. Make a new one for each piece of work; a short one does without `packed` weights."""
 
     def __init__(self, model: PreTrainedModel, checkpointing: bool = False, packed: bool = True) -> None:
         check_architecture(model)

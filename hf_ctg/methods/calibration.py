@@ -22,7 +22,7 @@ def calibrate(pack: Pack, attribute: str) -> None:
 
     The gain closes half of the gap, on a log scale: a small spread is partly noise, which a gain amplifies too.
     """
-    network, attribute = Network(pack.base), pack.attribute(attribute)
+    network, attribute = Network(pack.base, packed=False), pack.attribute(attribute)
     prefixes = [
         None,
         *(None if stream is None else stream() for stream in pack.contest(attribute, pack.attributes[attribute][0])),
