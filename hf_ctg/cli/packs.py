@@ -15,15 +15,19 @@ if TYPE_CHECKING:
 Output = Annotated[Path, Option(help="The pack's folder. If it holds a pack, that one is added to.")]
 
 
+def _holds_pack(folder: Path) -> bool:
+    return (folder / "pack.json").exists()
+
+
 def open_output(output: Path, model: str | None) -> "CompositeModel":
     """The pack in that folder, or a new one."""
     output.mkdir(parents=True, exist_ok=True)
-    return options.load_model(str(output) if (output / "pack.json").exists() else None, model)
+    return options.load_model(str(output) if _holds_pack(output) else None, model)
 
 
 def save_output(model: "CompositeModel", output: Path) -> None:
     """Save the pack, together with the attributes that another command has put into the folder meanwhile."""
-    if (output / "pack.json").exists():
+    if _holds_pack(output):
         latest = type(model).from_pretrained(output, model.base, tokenizer=model.tokenizer)
         for attribute in [name for name in latest.attributes if find(name, model.attributes)]:
             latest.pack.remove(attribute)
@@ -55,9 +59,9 @@ def merge(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Put the attributes of several packs into one."""
-    first, *others = [str(output)] * (output / "pack.json").exists() + [
-        p for p in packs if Path(p).resolve() != output.resolve()
-    ] or packs
+    if _holds_pack(output):
+        packs = [str(output), *(pack for pack in packs if Path(pack).resolve() != output.resolve())]
+    first, *others = packs
     composite = options.load_model(first, model)
     for pack in others:
         composite.merge(pack, overwrite)
