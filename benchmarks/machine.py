@@ -1,10 +1,13 @@
-"""What this machine can do at best, and how much memory a call takes."""
+"""What this machine can do at best, and how much memory a call or a process takes."""
 
 import ctypes
+import os
 import re
+import subprocess
+import time
 import timeit
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -23,6 +26,16 @@ def measure_machine(device: str, dtype: torch.dtype) -> tuple[float, float]:
     return block.nbytes / reading, 2 * rows.numel() * 2048 / multiplying
 
 
+def run_process(*command: str) -> tuple[float, float]:
+    """Its seconds and its peak bytes, on Linux."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+
+
 def floor(model: Any, method: Any, rows: int, machine: tuple[float, float]) -> float:
     """Seconds a token: reading the weights once, or multiplying by them, whichever takes longer."""
     head = model.base.get_output_embeddings().weight
@@ -39,19 +52,15 @@ def floor(model: Any, method: Any, rows: int, machine: tuple[float, float]) -> f
 
 
 class PeakMemory:
-    """The most memory in use above that at the start: on the GPU if one is in use, or else resident, on Linux."""
+    """The most memory in use above that when this was made: on the GPU if one is in use, or else resident, on Linux."""
 
-    def __enter__(self) -> Self:
+    def __init__(self) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.reset_peak_memory_stats()
         elif Path("/proc/self/clear_refs").exists():
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")
         self.start = self._highest()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def peak(self) -> float:
         return self._highest() - self.start

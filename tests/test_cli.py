@@ -69,6 +69,14 @@ def test_generate_prints_what_python_writes(cli, pack_folder):
     assert printed == printable(f"[bold]a{text}\n")
 
 
+def test_several_samples_in_another_precision(cli, pack_folder):
+    options = ("--set", "mood=glad", "--samples", 3, "--seed", 0, "--max-new-tokens", 9, "--dtype", "bfloat16")
+    printed = cli("generate", "abc", "--pack", pack_folder, *options).stdout
+    model = CompositeModel.from_pretrained(pack_folder, dtype="bfloat16")
+    texts = model.write(["abc"] * 3, attributes={"mood": "glad"}, max_new_tokens=9, seed=0)
+    assert printed == "".join(printable(f"abc{text}\n\n") for text in texts)
+
+
 @pytest.mark.parametrize(("name", "content"), [("a.txt", "one\n\ntwo\n"), ("a.csv", "n;Prompt\n1;one\n2;two\n")])
 def test_a_file_of_prompts_becomes_json_lines(cli, pack_folder, tmp_path, name, content):
     (tmp_path / name).write_text(content)

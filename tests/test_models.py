@@ -5,11 +5,13 @@ import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from reference import Reference, Text, assert_matches, tara
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, CompileConfig
 
 from hf_ctg import CompositeModel, FPTProcessor, TARAProcessor
-from hf_ctg.engine import twin
-from hf_ctg.engine.network import ARCHITECTURES
+from hf_ctg.engine import linear, twin
+from hf_ctg.engine.network import ARCHITECTURES, Network
+from hf_ctg.methods.catalog import make_processor
 
 REQUEST = {"mood": "glad", "topic": "art"}
 INPUTS = tiny.batch([5, 9, 14, 5], [21, 8])
@@ -118,3 +120,57 @@ def test_fpt_gives_the_same_inside_any_model_but_cannot_take_over_its_penalties(
     )
     with pytest.raises(ValueError, match="own base model"):
         other.generate(**INPUTS, logits_processor=processors, repetition_penalty=2.0, **SCORES)
+
+
+@pytest.mark.parametrize("method", ["guidance", "fpt", "tara"])
+def test_a_step_reads_nothing_back_from_the_device(model, method, monkeypatch):
+    class Reads(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
+            masks = operator is torch.ops.aten.index.Tensor and any(
+                i is not None and i.dtype == torch.bool for i in args[1]
+            )
+            waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags)
+            self.count += masks if operator is torch.ops.aten.index.Tensor else bool(waits)
+            return operator(*args, **kwargs or {})
+
+    def reads(generate, **options):
+        counts = []
+        for tokens in (2, 5):
+            with Reads() as mode:
+                generate(**INPUTS, do_sample=True, min_new_tokens=tokens, max_new_tokens=tokens, **options)
+            counts.append(mode.count)
+        return (counts[1] - counts[0]) / 3
+
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # takes the branches that a GPU takes
+    monkeypatch.setattr(torch.Tensor, "numpy", None)
+    processors = [make_processor(method, model, REQUEST)]
+    options = {"cache_implementation": "static", "compile_config": CompileConfig(backend="eager", mode=None)}
+    assert reads(model.generate, logits_processor=processors, seed=0, **options) == 1  # the stop check
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_a_large_model_is_not_copied_and_gives_the_same_gradients(architecture, monkeypatch):
+    def gradient():
+        model = tiny.make_model(architecture)
+        model.prefix_id("mood", "glad")
+        model(**INPUTS, labels=INPUTS["input_ids"]).loss.backward()
+        return model.prefixes[0].weight.grad, any(weight in linear._copies for weight in model.base.parameters())
+
+    packed, was_copied = gradient()
+    monkeypatch.setattr(twin, "COPY_LIMIT", 0)
+    direct, is_copied = gradient()
+    torch.testing.assert_close(direct, packed)
+    assert was_copied and not is_copied
+
+
+@pytest.mark.skipif(not linear.has_fast_bfloat16(), reason="this CPU gets no packed bfloat16 weights")
+def test_logits_far_from_zero_stay_fine_in_mixed_precision():
+    base = tiny.make_base(tie_word_embeddings=False)
+    base.lm_head.weight.data -= 10
+    hidden = torch.rand(3, 32, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = Network(base).logits(hidden)
+    assert logits.max() < -100
+    torch.testing.assert_close(logits, base.lm_head(hidden), atol=0.03, rtol=0)

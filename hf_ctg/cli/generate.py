@@ -27,6 +27,7 @@ def generate(
     pack: options.Pack = options.STARTER,
     revision: options.Revision = None,
     model: options.Model = None,
+    dtype: options.Dtype = "auto",
     max_new_tokens: options.NewTokens = 50,
     samples: Annotated[int, Option(min=1, help="Texts per prompt.")] = 1,
     temperature: Annotated[float | None, Option(min=0, help="0 always takes the best token.")] = None,
@@ -47,7 +48,7 @@ def generate(
     if not count:
         raise ValueError(f"{prompts} has no prompts.")
 
-    composite = options.load_model(pack, model, revision)
+    composite = options.load_model(pack, model, revision, dtype)
     from hf_ctg.methods.run import room_after
     from hf_ctg.writing import encode, is_chat, write_rows
 
@@ -64,12 +65,11 @@ def generate(
             raise ValueError(f"{prompts}, line {line}: {error}" if prompts else error) from error
     options.set_seed(seed)
 
-    if prompt is not None and output is None:
-        for _ in range(samples):
-            print("" if is_chat(composite.tokenizer, chat) else printable(prompt), end="", flush=True)
-            for piece in composite.stream(prompt, **settings):
-                print(printable(piece), end="", flush=True)
-            print("\n" if samples > 1 else "")
+    if prompt is not None and output is None and samples == 1:
+        print("" if is_chat(composite.tokenizer, chat) else printable(prompt), end="", flush=True)
+        for piece in composite.stream(prompt, **settings):
+            print(printable(piece), end="", flush=True)
+        print()
         return
 
     def rows() -> Iterator[dict[str, Any]]:
@@ -79,6 +79,11 @@ def generate(
             yield from write_rows(
                 composite, batch, [processors[0].attributes if processors else {}] * len(batch), **settings
             )
+
+    if prompt is not None and output is None:
+        for row in rows():
+            print(printable(row["text"]), end="\n\n", flush=True)
+        return
 
     with output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout) as file:
         for row in track(rows(), "Writing", count * samples):

@@ -89,11 +89,12 @@ def attend(
         # Query heads that share a key head become extra queries of it, so that no key is copied.
         query = query.reshape(lanes, -1, group * tokens, size)
         mask = mask.repeat(1, 1, group, 1) if tokens > 1 else mask
-    if softcap is None:
+    if softcap is None and (tokens > 1 or not query.is_cpu):
         output = nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling)
-    else:
-        scores = softcap * torch.tanh(query @ key.mT * scaling / softcap)
-        output = (scores.float() + mask).softmax(-1).to(value.dtype) @ value
+    else:  # for one token on a CPU, this order of products beats the fused kernel, threefold in bfloat16
+        scores = (key @ (query * scaling).mT).mT.float()
+        scores = scores if softcap is None else softcap * torch.tanh(scores / softcap)
+        output = (scores + mask).softmax(-1).to(value.dtype) @ value
     return output.reshape(lanes, heads, tokens, size).transpose(1, 2), None
 
 

@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 COPY_LIMIT = 2 * 2**30  # bytes of weights above which a model gets no second, packed copy
 
-_copies = WeakTensorKeyDictionary()  # weight -> (checksum, {(dtype, backward): packed}), freed with the weight
+_copies = WeakTensorKeyDictionary()  # weight -> (checksum, {(dtype, name): copy}), freed with the weight
 
 
 def has_fast_bfloat16() -> bool:
@@ -32,15 +32,34 @@ def is_packable(module: nn.Module) -> bool:
     )
 
 
-class PackedLinear:
-    """Stands in for a linear layer's `forward`. Gradients reach the input, never the weights."""
+class FrozenLinear:
+    """Stands in for a linear layer's `forward`, with no copy. Gradients reach the input, never the weights."""
 
     def __init__(self, module: Any) -> None:
         self.weight, self.is_transposed = module.weight, isinstance(module, Conv1D)
         self.bias = None if module.bias is None else module.bias.detach()
 
+    def __call__(self, x: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu"):
+            x = x.to(torch.get_autocast_dtype("cpu"))
+        return _Product.apply(x, self.product) if x.requires_grad else self.product(x)
+
+    def product(self, x: Tensor, backward: bool = False) -> Tensor:
+        bias = None if backward or self.bias is None else self.bias.to(x.dtype)
+        return torch.ops.mkldnn._linear_pointwise.default(x, self.matrix(x.dtype, backward), bias, "none", [], "")
+
+    def matrix(self, dtype: torch.dtype, backward: bool) -> Tensor:
+        return self.weights(dtype).T if backward != self.is_transposed else self.weights(dtype)
+
+    def weights(self, dtype: torch.dtype) -> Tensor:
+        return self.weight.detach().to(dtype)
+
+
+class PackedLinear(FrozenLinear):
+    """Faster still, on a packed copy of the weights that lasts until they change."""
+
     @cached_property
-    def copies(self) -> dict[tuple[torch.dtype, bool], Tensor]:
+    def copies(self) -> dict[tuple[torch.dtype, object], Tensor]:
         # Every bit is summed because `weight.data += ...`, which is how peft merges LoRA, bumps no version counter.
         checksum = self.weight.data_ptr(), int(self.weight.detach().view(-1).view(torch.int64).sum())
         known = _copies.get(self.weight)
@@ -48,25 +67,33 @@ class PackedLinear:
             known = _copies[self.weight] = checksum, {}
         return known[1]
 
-    def product(self, x: Tensor, backward: bool = False) -> Tensor:
-        packed = self.copies.get((x.dtype, backward))
-        if packed is None:
-            for key in [key for key in self.copies if key[0] != x.dtype]:  # one precision at a time bounds the memory
+    def kept(self, dtype: torch.dtype, name: object, make: Callable[[], Tensor]) -> Tensor:
+        if (copy := self.copies.get((dtype, name))) is None:
+            for key in [key for key in self.copies if key[0] != dtype]:  # one precision at a time bounds the memory
                 self.copies.pop(key, None)
-            weight = self.weight.detach().to(x.dtype)
-            weight = weight.T.contiguous() if backward != self.is_transposed else weight
-            packed = self.copies[x.dtype, backward] = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
-        bias = None if backward or self.bias is None else self.bias.to(x.dtype)
-        return _linear(x, packed, bias, "none", [], "")
+            copy = self.copies[dtype, name] = make()
+        return copy
+
+    def matrix(self, dtype: torch.dtype, backward: bool) -> Tensor:
+        plain, pack = super().matrix, torch.ops.mkldnn._reorder_linear_weight
+        return self.kept(dtype, backward, lambda: pack(plain(dtype, backward).contiguous(), 16))
+
+
+class PackedHead(PackedLinear):
+    """The output layer. GPT-2's logits lie near -100, where bfloat16 counts in halves, so their mean stays float32."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu"):
-            x = x.to(torch.get_autocast_dtype("cpu"))
-        return _Product.apply(x, self.product) if x.requires_grad else self.product(x)
+        logits = super().__call__(x)
+        if logits.dtype == torch.float32:
+            return logits
+        return logits.float().add_((x * self.mean(logits.dtype)).sum(-1, keepdim=True))
 
+    def weights(self, dtype: torch.dtype) -> Tensor:
+        weight = self.weight.detach()
+        return weight if dtype == torch.float32 else (weight - self.mean(dtype)).to(dtype)
 
-def _linear(*args: Any) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(*args)
+    def mean(self, dtype: torch.dtype) -> Tensor:
+        return self.kept(dtype, "mean", lambda: self.weight.detach().mean(0, dtype=torch.float32))
 
 
 class _Product(torch.autograd.Function):

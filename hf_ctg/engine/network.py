@@ -1,6 +1,7 @@
 """The base model in two halves: tokens to hidden states under prefixes, and hidden states to logits."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TypeVar
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from hf_ctg.engine.attention import IMPLEMENTATION, NOWHERE, Cache, Past
+from hf_ctg.engine.linear import PackedHead
 from hf_ctg.engine.twin import make_twin
 from hf_ctg.packs.identity import cache_shape
 
@@ -66,8 +68,12 @@ class Network:
         return output.last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:
-        # GPT-2's logits lie near -100, where bfloat16 counts in halves, so mixed precision stops short of them.
-        with torch.autocast(hidden.device.type, enabled=False):
+        # Mixed precision stops short of the logits, unless the output layer keeps them fine enough in it.
+        with (
+            nullcontext()
+            if isinstance(self.head.forward, PackedHead)
+            else torch.autocast(hidden.device.type, enabled=False)
+        ):
             logits = self.head(hidden.to(self.head.weight.dtype)).to(self.device, torch.float32)
         return logits if self.softcap is None else self.softcap * torch.tanh(logits / self.softcap)
 

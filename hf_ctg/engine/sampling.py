@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+NO_TOKEN = "No token is left to sample: the bans and constraints exclude them all. Loosen them."
+
 
 def nucleus(logits: Tensor, top_p: float) -> Tensor:
     """Which tokens are in the smallest set of likeliest ones whose probability reaches `top_p`. Ties all stay."""
@@ -29,8 +31,10 @@ def draw(logits: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """One token per row, [rows, 1]. It takes one random number a row, where `multinomial` takes one a token."""
     cumulative = logits.softmax(-1).cumsum(-1)
     total = cumulative[:, -1:]
-    if total.isnan().any():
-        raise ValueError("No token is left to sample: the bans and constraints exclude them all. Loosen them.")
+    if not logits.is_cpu:  # as in `multinomial`, the device does the check, so that the host need not wait
+        torch._assert_async(total.isfinite().all(), NO_TOKEN)
+    elif total.isnan().any():
+        raise ValueError(NO_TOKEN)
     # The point lies in (0, total], so a token of probability 0 is never the first to reach it.
-    chance = torch.rand(total.shape, generator=generator).to(total)
+    chance = torch.rand(total.shape, generator=generator).to(total, non_blocking=True)
     return torch.searchsorted(cumulative, total * (1 - chance))

@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from transformers.activations import NewGELUActivation
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from hf_ctg.engine.linear import COPY_LIMIT, PackedLinear, is_packable
+from hf_ctg.engine.linear import COPY_LIMIT, FrozenLinear, PackedHead, PackedLinear, is_packable
 
 FUSED_GELU = partial(nn.functional.gelu, approximate="tanh")
 
@@ -27,7 +27,8 @@ def make_twin(
     text_config = model.config.get_text_config()
     config = copy(text_config)
     config._attn_implementation_internal = attention or text_config._attn_implementation
-    may_pack = packed and sum(weight.nbytes for weight in model.parameters()) <= COPY_LIMIT
+    may_copy = sum(weight.nbytes for weight in model.parameters()) <= COPY_LIMIT
+    head = model.get_output_embeddings()
 
     def clone(module: Any) -> nn.Module:
         twin = object.__new__(type(module))
@@ -40,8 +41,9 @@ def make_twin(
         if "_hf_hook" in state:  # accelerate's device_map binds `forward` to the original module
             state["_old_forward"] = MethodType(type(module).forward, twin)
             state["forward"] = partial(module.forward.func, twin)
-        elif may_pack and is_packable(module):
-            state["forward"] = PackedLinear(module)
+        elif packed and is_packable(module):
+            kind = PackedHead if module is head else PackedLinear
+            state["forward"] = (kind if may_copy else FrozenLinear)(module)
         elif isinstance(module, NewGELUActivation):
             state["forward"] = FUSED_GELU
         if checkpointing and isinstance(module, GradientCheckpointingLayer):

@@ -1,10 +1,9 @@
-"""Times `PrefixTrainer` beside stock peft with `Trainer` on Yelp reviews. Run it on a quiet machine.
-
-    python benchmarks/training_speed.py --data DATA [--stock-minutes 10]
+"""`PrefixTrainer` beside stock peft with `Trainer` on Yelp reviews.
 
 Both train 10-token prefixes for GPT-2 on the plain likelihood of the same texts, 8 a step, cut at 128 tokens.
 """
 
+import argparse
 import tempfile
 import time
 from typing import Any
@@ -21,6 +20,7 @@ from hf_ctg.packs.config import PrefixConfig
 from hf_ctg.packs.storage import load_base, load_tokenizer
 
 MAX_LENGTH = 128
+TIMED_STEPS = 8
 QUIET = {"disable_tqdm": True, "save_strategy": "no", "logging_strategy": "no", "learning_rate": 1e-2}
 
 
@@ -57,27 +57,34 @@ def rates(trainer: transformers.Trainer) -> tuple[float, float]:
     return sum(tokens for _, tokens in marks[1:]) / seconds, (len(marks) - 1) / seconds
 
 
-if __name__ == "__main__":
-    parser = common.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=8, help="to time")
-    parser.add_argument("--stock-minutes", type=float, default=10, help="0 leaves out the comparison of losses")
-    arguments = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    reviews = load_table(common.source(arguments, "yelp"), "sentiment")
-    texts = reviews.select(range(96, 4096)), reviews.select(range(96))
-    measured = common.kept(
-        arguments.output / "training-rates.json",
+def reviews(args: argparse.Namespace) -> tuple[Any, Any]:
+    table = load_table(common.source(args, "yelp"), "sentiment")
+    return table.select(range(96, 4096)), table.select(range(96))
+
+
+def all_rates(args: argparse.Namespace) -> dict[str, tuple[float, float]]:
+    return common.kept(
+        args.output / "training-rates.json",
         lambda: {
-            f"{make.__name__} {'bf16' if bf16 else 'fp32'}": rates(make(*texts, max_steps=arguments.steps, bf16=bf16))
+            f"{make.__name__} {'bf16' if bf16 else 'fp32'}": rates(
+                make(*reviews(args), max_steps=TIMED_STEPS, bf16=bf16)
+            )
             for bf16 in (False, True)
             for make in (stock, ours)
         },
     )
+
+
+def report_rates(args: argparse.Namespace) -> None:
+    measured = all_rates(args)
     print_header("Trainer", "Real tokens a second")
     for name, (tokens, _) in measured.items():
         print_row(name, f"{tokens:.0f}")
-    if arguments.stock_minutes:  # as steps, from the rates above, so this part needs no quiet machine and may use bf16
-        for make, name, minutes in ((ours, "ours bf16", 0.5), (stock, "stock fp32", arguments.stock_minutes)):
-            trainer = make(*texts, max_steps=int(60 * minutes * measured[name][1]), bf16=True)
-            trainer.train()
-            print(f"{name}: validation loss {trainer.evaluate()['eval_loss']:.3f} after {minutes} minutes' steps")
+
+
+def report_losses(args: argparse.Namespace) -> None:
+    """The minutes become steps by the measured rates, so this needs no quiet machine and may use bf16."""
+    for make, name, minutes in ((ours, "ours bf16", 0.5), (stock, "stock fp32", 10)):
+        trainer = make(*reviews(args), max_steps=int(60 * minutes * all_rates(args)[name][1]), bf16=True)
+        trainer.train()
+        print(f"{name}: validation loss {trainer.evaluate()['eval_loss']:.3f} after {minutes} minutes' steps")
