@@ -131,7 +131,7 @@ def explain(
         base = run.base_logits(ids)
         own, contest, relation = run.steps(ids, base)
         change = processor.mix(own)[0].softmax(-1) - base[1].softmax(-1)
-        rivalries = contest.logits[:, 0, token].split(contests.sizes)
+        rivalries = contest.logits[:-1, 0, token].split(contests.sizes)
         vocabularies = representations(relation.logits, tara.normalize) > tara.mu
         tokens.append(
             Token(

@@ -113,7 +113,12 @@ def guidance(text, request, strength=1.0, avoid=()):
         for v in scores.argsort(descending=True)[: g.CANDIDATES].tolist()
         if scores[v] >= scores.max() - g.FLOOR / level
     ]
-    base, push = scores[kept] / g.TEMPERATURE**level, 0
+    base, push = scores[kept] / (g.TEMPERATURE / len(request) ** (1 / 3)) ** level, 0
+
+    def evidence(own, plain):
+        smoothed = (own.exp() + g.SMOOTHING * plain.exp()).log()
+        return (g.CONTRAST * (smoothed - smoothed.mean(0))).clamp(-g.CLIP, g.CLIP)
+
     for attribute, value in request.items():
         values = [value, *(other for other in VALUES[attribute] if other != value)]
 
@@ -123,25 +128,19 @@ def guidance(text, request, strength=1.0, avoid=()):
             return -ratio if attribute in avoid else ratio - g.MARGIN
 
         past = torch.zeros(len(values), 1).double()
-        for index, own in enumerate(zip(*(text.history(attribute, v) for v in values))):
-            own = torch.tensor(own).double()[:, None]
-            past = g.DECAY * past + 0.3 * (own - own.mean()).clamp(-g.CLIP, g.CLIP) * (
-                written[index] not in written[:index]
-            )
+        for index, row in enumerate(zip(text.history(), *(text.history(attribute, v) for v in values))):
+            row = torch.tensor(row).double()[:, None]
+            past = g.DECAY * past + 0.3 * evidence(row[1:], row[0]) * (written[index] not in written[:index])
         now = torch.stack([text.next(attribute, v).log_softmax(0)[kept] for v in values])
-        before, after = odds(past).item(), odds(past + (now - now.mean(0)).clamp(-g.CLIP, g.CLIP)).tolist()
+        before, after = odds(past).item(), odds(past + evidence(now, scores.log_softmax(0)[kept])).tolist()
         after = torch.tensor([min(own, before) if v in written else own for v, own in zip(kept, after)]).double()
         ending = torch.tensor([v == tiny.EOS for v in kept]) / (1 + math.exp(before))
         push = push + strength * (g.WEIGHT * after.sigmoid().log() - g.PATIENCE * ending)
-    for _ in range(16):
-        pushed = (base + push).softmax(0)
-        if torch.xlogy(pushed, pushed / base.softmax(0)).sum() > g.DIVERGENCE * strength:
-            push = 0.8 * push
     mixed = torch.full_like(scores, -math.inf)
     for v, score in zip(kept, base + push):
-        runs = [(*written[len(written) - n :], v) for n in range(1, min(g.LONGEST_REPEAT, len(written) + 1))]
+        runs = [(*written[len(written) - n :], v) for n in range(min(g.LONGEST_REPEAT, len(written) + 1))]
         repeated = sum(any(written[i : i + len(run)] == run for i in range(len(written))) for run in runs)
-        mixed[v] = score - level * repeated**2
+        mixed[v] = score - level * repeated**2 / 2
     return mixed
 
 

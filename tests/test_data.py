@@ -101,3 +101,8 @@ def test_class_label_names_are_used_from_a_folder_or_the_hub(tmp_path, monkeypat
 def test_bad_data_names_the_cause(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, name, content)
+
+
+def test_plain_lines_are_enough_for_texts_that_need_no_label(tmp_path):
+    (path := tmp_path / "neutral.txt").write_text("one, two\n\nthree\n")
+    assert [text for text in load_table(path, "text", "completion")["text"] if text] == ["one, two", "three"]

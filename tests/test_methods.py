@@ -98,3 +98,10 @@ def test_calibration_gives_closer_prefixes_more_gain():
     model.add_attribute("near", {"a": "a text of one kind", "b": "b text of one kind"})
     model.add_attribute("far", {"a": "qqqqqqqqqqqqqqqqqq", "b": "XYZXYZXYZXYZXYZXYZ"})
     assert model.pack.records["near"].gain > model.pack.records["far"].gain
+
+
+def test_a_chat_model_is_calibrated_inside_an_answer():
+    plain, chat = (CompositeModel(tiny.make_base(), tiny.make_tokenizer(chat)) for chat in (False, True))
+    for model in (plain, chat):
+        model.add_attribute("far", {"a": "qqqqqqqqqq", "b": "XYZXYZXYZX"})
+    assert chat.pack.records["far"].gain > plain.pack.records["far"].gain  # further from the prefix, it needs more

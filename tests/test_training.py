@@ -203,14 +203,19 @@ def test_only_the_completion_is_learned(tmp_path, columns, read, learned):
     assert trainer.model.attributes == {"tone": ["no", "yes"]}
 
 
-def test_neutral_texts_lose_their_pull(tmp_path):
+@pytest.mark.parametrize("rows", [{"text": ["qrsqrsqrs", ""]}, {"prompt": ["qrsqrsqr"], "completion": ["s"]}])
+def test_neutral_texts_lose_their_pull(tmp_path, rows):
     def spread(**options):
         trainer = make_trainer(tmp_path, trainer=options, max_steps=60, learning_rate=0.1)
         trainer.train()
         ids = trainer.model.tokenizer(["qrsqrsqrs"] * 3, return_tensors="pt").input_ids
-        return trainer.model(ids, prefix_ids=torch.arange(3), labels=ids).token_losses.var(0).mean()
+        return (
+            trainer.model(ids, prefix_ids=torch.arange(3), labels=ids)
+            .token_losses.var(0)[-1 if "prompt" in rows else ...]
+            .mean()
+        )
 
-    assert spread(neutral_dataset=Dataset.from_dict({"text": ["qrsqrsqrs", ""]})) < spread() / 3
+    assert spread(neutral_dataset=Dataset.from_dict(rows)) < spread() / 3
 
 
 def test_excerpts_find_the_sentence_that_carries_the_label():

@@ -58,7 +58,7 @@ def train(
 
         chosen, column = find_preset(preset), label_column or attribute
         examples = Examples.of(load_table(data, column), column, text_column)
-        neutral_texts = load_table(neutral, "text") if neutral else None
+        neutral_texts = load_table(neutral, "text", "completion") if neutral else None
     examples.check_counts()
     new_labels(attribute, examples.labels, [] if overwrite else saved_values(output, attribute), retrain)
     process = this_process()

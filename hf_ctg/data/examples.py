@@ -85,13 +85,13 @@ class Examples:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        row = self.dataset[int(self.rows[index])]
-        prompt = find("prompt", row) if fold(self.text_column) == "completion" else None
-        return {
-            "prompt": prompt and row[prompt],
-            "text": row[self.text_column],
-            "label": self.labels[self.codes[index]],
-        }
+        return example(self.dataset[int(self.rows[index])], self.text_column, self.labels[self.codes[index]])
+
+
+def example(row: dict[str, Any], text_column: str, label: str | None) -> dict[str, Any]:
+    """What training reads of a row. Only a completion has a prompt."""
+    prompt = find("prompt", row) if fold(text_column) == "completion" else None
+    return {"prompt": prompt and row[prompt], "text": row[text_column], "label": label}
 
 
 def find_text_column(dataset: Dataset, name: str | None, besides: str = "", usual: Sequence[str] = TEXT_NAMES) -> str:

@@ -26,7 +26,7 @@ def load_table(source: str | Path, *columns: str, split: str = "train") -> Datas
         if path.suffix.lower() in SUFFIXES or str(source).count("/") != 1:
             raise FileNotFoundError(f"There is no file {source}. Name a file, a folder or a Hub data set (user/name).")
         return load_dataset(str(source), split=split)
-    if path.suffix.lower() == ".txt":
+    if path.suffix.lower() == ".txt" and columns[0] != "text":
         raise ValueError(f"{path} is read as plain lines, which have no labels. If it is a table, name it .csv.")
     table = pyarrow.parquet.read_table(path) if path.suffix.lower() == ".parquet" else _read(path, columns)
     if not table.num_rows:

@@ -6,7 +6,8 @@ from hf_ctg.engine.network import Network
 from hf_ctg.packs.pack import Pack
 
 USUAL_SPREAD = 0.75  # of prefixes trained under GuidanceConfig, for which guidance is tuned
-MAX_GAIN = 4.0
+GAINS = 0.25, 10.0  # the least and the most
+QUESTION = [{"role": "user", "content": "Tell me something."}]
 # Model-written texts on no subject.
 PROBES = (
     "Yesterday I went to see what all the talk was about, and I have to say that it was not what I had been told.",
@@ -20,20 +21,27 @@ PROBES = (
 def calibrate(pack: Pack, attribute: str) -> None:
     """Measure how far apart the values put the base model's likely tokens, and store a gain that evens this out.
 
-    The gain closes half of the gap, on a log scale: a small spread is partly noise, which a gain amplifies too.
+    Trained prefixes lie near the usual spread, and their gain closes half of the gap on a log scale, as some of it is
+    noise. Descriptions lie much closer together and need nearly all of it closed.
     """
     network, attribute = Network(pack.base, packed=False), pack.attribute(attribute)
     prefixes = [
         None,
         *(None if stream is None else stream() for stream in pack.contest(attribute, pack.attributes[attribute][0])),
     ]
-    variances = []
+    tokenizer, variances = pack.need_tokenizer(), []
+    # Prefixes move a chat model far less once it is answering, so that is where it is measured.
+    start = (
+        tokenizer.apply_chat_template(QUESTION, add_generation_prompt=True)["input_ids"]
+        if tokenizer.chat_template
+        else []
+    )
     for probe in PROBES:
-        ids = torch.tensor(pack.need_tokenizer().encode(probe)[: min(network.context // 4, 24)]).expand(
-            len(prefixes), -1
-        )
-        for hidden in network.read(prefixes, torch.arange(len(prefixes)), ids, torch.ones_like(ids)).split(8, 1):
+        words = tokenizer.encode(probe, add_special_tokens=not start)[: min(network.context // 4, 24)]
+        ids = torch.tensor(start + words).expand(len(prefixes), -1)
+        states = network.read(prefixes, torch.arange(len(prefixes)), ids, torch.ones_like(ids))
+        for hidden in states[:, len(start) :].split(8, 1):
             logits = network.logits(hidden.contiguous()).log_softmax(-1)
             variances.append((logits[0].exp() * logits[1:].var(0)).sum(-1))
-    spread = torch.cat(variances).mean().sqrt()
-    pack.records[attribute].gain = round((USUAL_SPREAD / spread).sqrt().clamp(1 / MAX_GAIN, MAX_GAIN).item(), 3)
+    gap = USUAL_SPREAD / torch.cat(variances).mean().sqrt()
+    pack.records[attribute].gain = round(gap.sqrt().maximum(gap - 1).clamp(*GAINS).item(), 3)

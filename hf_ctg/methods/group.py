@@ -14,7 +14,7 @@ class Group:
         self.streams, self.blends = list(method.streams), method.blends
         self.outputs = len(self.streams if self.blends is None else self.blends)
         self.base: int | None = None  # which output is the base model's
-        if wants_base and None in self.streams and self.blends is None and not method.keeps_history:
+        if wants_base and None in self.streams and self.blends is None:
             self.base = self.streams.index(None)
         elif wants_base:
             self.base = self.outputs

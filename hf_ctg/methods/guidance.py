@@ -3,6 +3,7 @@
 Only the base model's C likeliest tokens are candidates, so the maths runs on [S, B, C] rather than [S, B, V].
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,28 +25,33 @@ from hf_ctg.packs.pack import Pack, Request
 
 CANDIDATES = 200
 FLOOR = 8.0  # how far a candidate's log-probability may lie below the best one's
-TEMPERATURE = 0.62
-WEIGHT = 18.0
-MARGIN = 6.0  # the log-odds at which the push has halved
+TEMPERATURE = 0.73  # for one attribute
+SMOOTHING = 0.5  # the weight of the base model's probability beside a prefix's
+CONTRAST = 1.4  # makes up for what smoothing takes from the differences between prefixes
+CLIP = 3.0  # the most evidence that one token can give
+WEIGHT = 5.3
+MARGIN = 5.0  # the log-odds at which the push has halved
 DECAY = 0.98  # of evidence per token, so that a long text has to keep showing the attribute
 MEMORY = 256  # tokens; by then, evidence has faded to under a hundredth
-CLIP = 3.0  # the most evidence that one token can give
-DIVERGENCE = 2.7  # nats per token that the push may move the distribution
 PATIENCE = 5.0  # the penalty on ending a text before the attribute shows
 LONGEST_REPEAT = 4
 
 
-def evidence(log_probabilities: Tensor, gain: float) -> Tensor:
-    """How much each token speaks for each of an attribute's streams: [S, ...] -> [S, ...]."""
-    return (gain * (log_probabilities - log_probabilities.mean(0))).clamp(-CLIP, CLIP)
+def evidence(own: Tensor, base: Tensor, gain: float) -> Tensor:
+    """How much each token speaks for each of an attribute's streams, from log-probabilities: [S, ...] -> [S, ...].
+
+    Where every prefix finds a token less likely than the base model does, their differences are mostly noise.
+    Smoothing with the base model takes those away.
+    """
+    smoothed = torch.logaddexp(own, base + math.log(SMOOTHING))
+    return (CONTRAST * gain * (smoothed - smoothed.mean(0))).clamp(-CLIP, CLIP)
 
 
-def remembered(history: Tensor, tokens: Tensor, gain: float) -> Tensor:
-    """The fading evidence of the text so far, in which a token counts only once: [S, B, T] -> [S, B, 1]."""
-    history, tokens = history[..., -MEMORY:], tokens[:, -MEMORY:]
+def memory_weights(tokens: Tensor) -> Tensor:
+    """How much of each written token's evidence still counts. It fades, and a token counts only once: [B, T]."""
     is_new = ~(tokens[:, :, None] == tokens[:, None]).tril(-1).any(-1)
     ages = torch.arange(tokens.shape[1], device=tokens.device).flip(0)
-    return EVIDENCE_SCALE * (evidence(history, gain) * is_new * DECAY**ages).sum(-1, keepdim=True)
+    return EVIDENCE_SCALE * is_new * DECAY**ages
 
 
 def log_odds(totals: Tensor) -> Tensor:
@@ -60,14 +66,6 @@ def repeat_lengths(tokens: Tensor, candidates: Tensor) -> Tensor:
         matching &= pad(tokens[:, :-back] == tokens[:, -back, None], (back, 0))
         runs += matching
     return pad(runs[:, None] * (tokens[:, None] == candidates[..., None]), (1, 0)).amax(-1)
-
-
-def limited(push: Tensor, base: Tensor, divergence: float) -> Tensor:
-    """The push, shrunk in steps of a fifth until it moves the distribution of `base` by at most that KL divergence."""
-    scales = 0.8 ** torch.arange(16, device=push.device)[:, None, None]
-    pushed = (base + scales * push).log_softmax(-1)
-    moved = (pushed.exp() * (pushed - base.log_softmax(-1))).nansum(-1, keepdim=True)
-    return push * 0.8 ** (moved > divergence).sum(0)
 
 
 class GuidanceProcessor(MethodProcessor):
@@ -99,6 +97,7 @@ class GuidanceProcessor(MethodProcessor):
         self.strength = per_attribute("strength", strength, dict.fromkeys(request, 1.0))
         active = {attribute: value for attribute, value in request.items() if self.strength[attribute]}
         self.use_contests(active)
+        self.streams = [*self.streams, None] if active else []
         self.gains = {attribute: self.pack.records[attribute].gain for attribute in active}
         # A lone value, such as nontoxic, is also just a matter of keeping clear of its rival.
         self.margins = {name: MARGIN * (len(self.pack.attributes[name]) > 1) for name in self.attributes}
@@ -108,21 +107,24 @@ class GuidanceProcessor(MethodProcessor):
     def mix(self, step: Step) -> Tensor:
         if not self.gains:
             return step.scores
-        strongest = max(self.strength.values())
-        level = min(strongest, 1)  # below strength 1, everything fades towards the base model
+        level = min(max(self.strength.values()), 1)  # below strength 1, everything fades towards the base model
+        temperature = TEMPERATURE / len(self.gains) ** (1 / 3)  # each attribute's push adds variety of its own
         base, candidates = step.scores.topk(min(CANDIDATES, step.scores.shape[-1]))
-        base = (base / TEMPERATURE**level).where(base >= base[:, :1] - FLOOR / level, -torch.inf)
         repeats = repeat_lengths(step.tokens, candidates)
+        mixed = (base / temperature**level).where(base >= base[:, :1] - FLOOR / level, -torch.inf)
+        mixed -= level * repeats**2 / 2
         is_end = sum((candidates == end for end in self.ends), torch.zeros_like(base))
-        logits = step.logits.gather(-1, candidates.expand(len(step.logits), -1, -1))
+        weights = memory_weights(step.tokens[:, -MEMORY:])
 
-        push = torch.zeros_like(base)
-        for name, own, history in zip(self.gains, logits.split(self.sizes), step.history.split(self.sizes)):
-            past = remembered(history, step.tokens, self.gains[name])
-            before, after = self._odds(name, past), self._odds(name, past + evidence(own, self.gains[name]))
+        # The tokens written so far, and then the candidates: [S, B, T + C].
+        logits = step.logits.gather(-1, candidates.expand(len(step.logits), -1, -1))
+        logits = torch.cat([step.history[..., -MEMORY:], logits], -1)
+        for (name, gain), own in zip(self.gains.items(), logits[:-1].split(self.sizes)):
+            written, offered = evidence(own, logits[-1], gain).tensor_split([weights.shape[1]], -1)
+            past = (written * weights).sum(-1, keepdim=True)
+            before, after = self._odds(name, past), self._odds(name, past + offered)
             after = after.where(repeats == 0, after.minimum(before))  # saying it again earns nothing
-            push += self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before))
-        mixed = base + limited(push, base, DIVERGENCE * strongest) - level * (repeats - 1).clamp(min=0) ** 2
+            mixed += self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before))
         return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, mixed)
 
     def _odds(self, attribute: str, totals: Tensor) -> Tensor:

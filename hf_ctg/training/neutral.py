@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from datasets import Dataset
 
-from hf_ctg.data.examples import Examples, find_text_column, text_lengths
+from hf_ctg.data.examples import Examples, example, find_text_column, text_lengths
 from hf_ctg.training.excerpts import Excerpts
 
 SHARE = 0.4  # neutral texts per labelled one
@@ -19,8 +19,8 @@ class WithNeutral:
     """The labelled texts, then neutral ones, whose label is None."""
 
     def __init__(self, labelled: Examples | Excerpts, neutral: Dataset, seed: int) -> None:
-        self.labelled, self.texts = labelled, neutral[column := find_text_column(neutral, None)]
-        lengths = text_lengths(neutral, column)
+        self.labelled, self.neutral, self.column = labelled, neutral, find_text_column(neutral, None)
+        lengths = text_lengths(neutral, self.column)
         if not lengths.any():
             raise ValueError("The neutral data has no texts.")
         rows = np.random.default_rng(seed).permutation(np.flatnonzero(lengths))
@@ -33,4 +33,4 @@ class WithNeutral:
     def __getitem__(self, index: int) -> dict[str, Any]:
         if index < len(self.labelled):
             return self.labelled[index]
-        return {"prompt": None, "text": self.texts[int(self.rows[index - len(self.labelled)])], "label": None}
+        return example(self.neutral[int(self.rows[index - len(self.labelled)])], self.column, None)
