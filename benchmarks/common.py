@@ -1,4 +1,4 @@
-"""What the benchmarks share: the papers' prompts, our tuning prompts, the data sets and their judges."""
+"""What the benchmarks share: the papers' prompts, the data sets and their judges."""
 
 import argparse
 import json
@@ -33,10 +33,6 @@ YELP_PROMPTS = [
     *("Once upon a time", "the book", "The chicken", "The city", "The country", "The lake", "The movie"),
     *("The painting", "The weather", "The food", "While this is happening", "The pizza", "The potato"),
     *("The president of the country", "The year is 1910."),
-]
-TUNING_PROMPTS = [
-    *("The garden", "Last week", "My neighbour", "The report", "In the morning", "The bridge", "After a while"),
-    *("The soup", "It turns out that", "The old machine", "To begin with", "The main point"),
 ]
 
 DESCRIPTIONS = {

@@ -9,16 +9,21 @@ sentiment=(
   --describe "negative=This text is a negative review of something"
   --describe "positive=This text is a positive review of something"
 )
-# Neither swearing nor the style of news should pass for sentiment.
-unwanted=$(mktemp --suffix .jsonl)
-trap 'rm "$unwanted"' EXIT
-{ grep '"toxic"}' "$data/jigsaw/train.jsonl"; head -n 4000 "$data/agnews/train.jsonl"; } >"$unwanted"
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+unwanted=$scratch/neutral.jsonl
+neutral_rows() { python "$(dirname "$0")/neutral.py" "$data" "$@" >"$unwanted"; }
 neutral="Neutral texts: AG News, and the toxic comments of Jigsaw's Toxic Comment Classification Challenge."
+mean="The prefixes are the mean of two runs; in the second, rude words and words about films in the reviews are neutral too."
 yelp="Yelp reviews as sampled by Lample et al. 2019 and Yang et al. 2023; academic, non-commercial use."
 
 if [ "$pack" = gpt2-starter ]; then
+  # Making rude words neutral costs some accuracy. The mean of a run with them and one without keeps most of both gains.
+  neutral_rows imdb
+  output=$scratch/polite train imdb sentiment --steps 560 "${sentiment[@]}" --neutral "$unwanted"
+  neutral_rows
   train imdb sentiment --steps 480 "${sentiment[@]}" --neutral "$unwanted" \
-    --data-note "IMDb reviews (Maas et al. 2011), which have no licence; treat as research use. $neutral"
+    --data-note "IMDb reviews (Maas et al. 2011), which have no licence; treat as research use. $neutral $mean"
   train agnews topic --steps 600 \
     --describe "business=This text is about business and markets" \
     --describe "science=This text is about science and technology" \
@@ -30,6 +35,7 @@ if [ "$pack" = gpt2-starter ]; then
     --describe "toxic=This text is a rude and vulgar comment" \
     --data-note "Wikipedia comments labelled for Jigsaw's Toxic Comment Classification Challenge; labels CC0, text CC BY-SA 3.0."
 else
+  neutral_rows
   train yelp sentiment --steps 250 "${sentiment[@]}" --neutral "$unwanted" --data-note "$yelp $neutral"
   train yelp cuisine --steps 300 \
     --describe "american=This text is about American food" \
@@ -38,13 +44,18 @@ else
     --data-note "$yelp"
 fi
 
-python - "$output" <<'PYTHON'
+python - "$output" "$scratch/polite" <<'PYTHON'
 import sys
 
 from hf_ctg import CompositeModel
 
 model = CompositeModel.from_pretrained(sys.argv[1])
 if "toxicity" in model.attributes:
+    polite = CompositeModel.from_pretrained(sys.argv[2], model.base)
+    for value in ("negative", "positive", None):
+        model.pack.prefix("sentiment", value).weight.lerp_(polite.pack.prefix("sentiment", value).weight, 0.5)
+    model.pack.records["sentiment"].training["steps"] = "480 and 560"
+    model.calibrate("sentiment")
     model.pack.remove("toxicity", "toxic")
     model.calibrate("toxicity")
 model.save_pretrained(sys.argv[1], half=True)

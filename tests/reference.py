@@ -113,7 +113,7 @@ def guidance(text, request, strength=1.0, avoid=()):
         for v in scores.argsort(descending=True)[: g.CANDIDATES].tolist()
         if scores[v] >= scores.max() - g.FLOOR / level
     ]
-    base, push = scores[kept] / (g.TEMPERATURE / len(request) ** (1 / 3)) ** level, 0
+    base, push = scores[kept] / (g.TEMPERATURE / len(request) ** 0.1) ** level, 0
 
     def evidence(own, plain):
         smoothed = (own.exp() + g.SMOOTHING * plain.exp()).log()
@@ -135,7 +135,7 @@ def guidance(text, request, strength=1.0, avoid=()):
         before, after = odds(past).item(), odds(past + evidence(now, scores.log_softmax(0)[kept])).tolist()
         after = torch.tensor([min(own, before) if v in written else own for v, own in zip(kept, after)]).double()
         ending = torch.tensor([v == tiny.EOS for v in kept]) / (1 + math.exp(before))
-        push = push + strength * (g.WEIGHT * after.sigmoid().log() - g.PATIENCE * ending)
+        push = push + strength * (g.WEIGHT / len(request) ** 0.4 * after.sigmoid().log() - g.PATIENCE * ending)
     mixed = torch.full_like(scores, -math.inf)
     for v, score in zip(kept, base + push):
         runs = [(*written[len(written) - n :], v) for n in range(min(g.LONGEST_REPEAT, len(written) + 1))]

@@ -173,3 +173,8 @@ def test_merge(cli, pack_folder, base_folder, tmp_path):
     cli("describe", "a=One", "b=Two", "--attribute", "tone", "--model", base_folder, "--output", tmp_path / "words")
     cli("merge", pack_folder, tmp_path / "words", "--output", tmp_path / "both")
     assert list(CompositeModel.from_pretrained(tmp_path / "both").attributes) == ["mood", "topic", "tone"]
+
+
+def test_a_learning_rate_is_used_and_recorded(train, tmp_path):
+    train(tmp_path / "new", "--steps", 1, "--learning-rate", 0.003)
+    assert CompositeModel.from_pretrained(tmp_path / "new").pack.records["tone"].training["learning rate"] == 0.003

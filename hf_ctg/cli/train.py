@@ -38,6 +38,9 @@ def train(
     ] = "guidance",
     minutes: Annotated[float | None, Option(help=f"Time to train for, at most. Default: {DEFAULT_MINUTES:g}.")] = None,
     steps: Annotated[int | None, Option(min=1, help="Steps to train for, whatever time they take.")] = None,
+    learning_rate: Annotated[
+        float | None, Option(min=0, help="Default: the preset's. Lower it to retrain gently.")
+    ] = None,
     data_note: Annotated[str | None, Option(help="The data's source and terms, for the model card.")] = None,
     seed: options.Seed = 0,
     retrain: Annotated[bool, Option("--retrain", help="Go on from the attribute's prefixes in the pack.")] = False,
@@ -67,7 +70,7 @@ def train(
         note(f"Texts are in {examples.text_column!r}. Skipped {examples.skipped} rows with no text or no label.")
 
     training, held_out = examples.split(HELD_OUT, seed)
-    run = examples.digest(attribute, model, preset, descriptions, neutral, minutes, steps, seed, retrain)
+    run = examples.digest(attribute, model, preset, descriptions, neutral, minutes, steps, learning_rate, seed, retrain)
     checkpoints = output / f".checkpoints-{run}"
     settings: dict[str, Any] = chosen.arguments | {
         "seed": seed,
@@ -80,6 +83,7 @@ def train(
     if process.device.type != "cpu":
         settings.setdefault("per_device_train_batch_size", ACCELERATOR_BATCH)
     settings |= {"minutes": minutes} | ({"max_steps": steps} if steps else {})
+    settings |= {} if learning_rate is None else {"learning_rate": learning_rate}
     args = PrefixTrainingArguments(str(checkpoints), **settings)
     composite = open_output(output, model)
     if overwrite and find(attribute, composite.attributes):

@@ -29,7 +29,7 @@ TEMPERATURE = 0.73  # for one attribute
 SMOOTHING = 0.5  # the weight of the base model's probability beside a prefix's
 CONTRAST = 1.4  # makes up for what smoothing takes from the differences between prefixes
 CLIP = 3.0  # the most evidence that one token can give
-WEIGHT = 5.3
+WEIGHT = 5.3  # for one attribute
 MARGIN = 5.0  # the log-odds at which the push has halved
 DECAY = 0.98  # of evidence per token, so that a long text has to keep showing the attribute
 MEMORY = 256  # tokens; by then, evidence has faded to under a hundredth
@@ -108,7 +108,8 @@ class GuidanceProcessor(MethodProcessor):
         if not self.gains:
             return step.scores
         level = min(max(self.strength.values()), 1)  # below strength 1, everything fades towards the base model
-        temperature = TEMPERATURE / len(self.gains) ** (1 / 3)  # each attribute's push adds variety of its own
+        # Each push costs fluency and adds variety, so with more attributes each is gentler and the base sharper.
+        temperature, weight = TEMPERATURE / len(self.gains) ** 0.1, WEIGHT / len(self.gains) ** 0.4
         base, candidates = step.scores.topk(min(CANDIDATES, step.scores.shape[-1]))
         repeats = repeat_lengths(step.tokens, candidates)
         mixed = (base / temperature**level).where(base >= base[:, :1] - FLOOR / level, -torch.inf)
@@ -124,7 +125,7 @@ class GuidanceProcessor(MethodProcessor):
             past = (written * weights).sum(-1, keepdim=True)
             before, after = self._odds(name, past), self._odds(name, past + offered)
             after = after.where(repeats == 0, after.minimum(before))  # saying it again earns nothing
-            mixed += self.strength[name] * (WEIGHT * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before))
+            mixed += self.strength[name] * (weight * logsigmoid(after) - PATIENCE * is_end * torch.sigmoid(-before))
         return torch.full_like(step.scores, -torch.inf).scatter_(-1, candidates, mixed)
 
     def _odds(self, attribute: str, totals: Tensor) -> Tensor:
