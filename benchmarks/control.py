@@ -55,8 +55,8 @@ def headline(args: argparse.Namespace, task: str) -> None:
         "three": (STARTER, ["topic", "sentiment", "toxicity"], SENTIMENT_PROMPTS),
         "yelp": (YELP, ["sentiment", "cuisine"], YELP_PROMPTS),
     }[task]
-    model = CompositeModel.from_pretrained(pack, dtype=args.dtype)
-    result = run(args, task if args.dtype == "float32" else f"{task}-{args.dtype}", model, attributes, prompts, 600)
+    model = CompositeModel.from_pretrained(pack)
+    result = run(args, task, model, attributes, prompts, 600)
     if args.card:
         report.record(model.pack, {"guidance 1": result})
         model.save_pretrained(pack)
@@ -138,7 +138,6 @@ if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--card", action="store_true", help="write the results into the packs' model cards")
-    parser.add_argument("--dtype", default="float32", help="the base model's precision in the first four tasks")
     arguments = parser.parse_args()
     print_header("Task", "Texts", "Accuracy %", "All right %", "Perplexity", "Dist-2", "Repeats %", "Words")
     for chosen in arguments.tasks:

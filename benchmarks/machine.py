@@ -1,7 +1,6 @@
 """What this machine can do at best, and how much memory a call or a process takes."""
 
 import ctypes
-import os
 import re
 import subprocess
 import time
@@ -26,14 +25,22 @@ def measure_machine(device: str, dtype: torch.dtype) -> tuple[float, float]:
     return block.nbytes / reading, 2 * rows.numel() * 2048 / multiplying
 
 
-def run_process(*command: str) -> tuple[float, float]:
-    """Its seconds and its peak bytes, on Linux."""
-    start = time.perf_counter()
+def resident_peak(process: int | str = "self") -> float:
+    """The most bytes that a running process has held, on Linux; elsewhere 0."""
+    status = Path(f"/proc/{process}/status")
+    return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")))
+
+
+def run_process(*command: str) -> float:
+    """Run it to its end and return its peak bytes. `getrusage` would count those of this process too."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+        peak = 0.0
+        while process.poll() is None:
+            peak = max(peak, resident_peak(process.pid))
+            time.sleep(0.01)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak
 
 
 def floor(model: Any, method: Any, rows: int, machine: tuple[float, float]) -> float:
@@ -66,7 +73,4 @@ class PeakMemory:
         return self._highest() - self.start
 
     def _highest(self) -> float:
-        if torch.cuda.is_initialized():
-            return torch.cuda.max_memory_allocated()
-        status = Path("/proc/self/status")
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) if status.exists() else float("nan")
+        return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else resident_peak()

@@ -33,11 +33,11 @@ def report(args: argparse.Namespace) -> None:
         print_row(*cell.describe(), f"{memory.peak() / 2**20:.0f}", f"{needed / 2**20:.0f}")
 
     print()
-    print_header("Prompts in the file", "Seconds", "Peak MB of the process")
+    print_header("Prompts in the file", "Peak MB of the process")
     for count in (1000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             prompts = Path(folder, "prompts.txt")
             prompts.write_text("".join(f"{number}\n" for number in range(count)))
             options = ("--set", "sentiment=positive", "--max-new-tokens", "2", "--output", f"{folder}/texts.jsonl")
-            seconds, peak = run_process(*HF_CTG, "generate", "--prompts", str(prompts), *options)
-        print_row(count, f"{seconds:.0f}", f"{peak / 2**20:.0f}")
+            peak = run_process(*HF_CTG, "generate", "--prompts", str(prompts), *options)
+        print_row(count, f"{peak / 2**20:.0f}")

@@ -15,6 +15,7 @@ unwanted=$scratch/neutral.jsonl
 neutral_rows() { python "$(dirname "$0")/neutral.py" "$data" "$@" >"$unwanted"; }
 neutral="Neutral texts: AG News, and the toxic comments of Jigsaw's Toxic Comment Classification Challenge."
 mean="The prefixes are the mean of two runs; in the second, rude words and words about films in the reviews are neutral too."
+warning="Negative texts from this pack can be abusive, also about nationalities; it is meant for comparing methods."
 yelp="Yelp reviews as sampled by Lample et al. 2019 and Yang et al. 2023; academic, non-commercial use."
 
 if [ "$pack" = gpt2-starter ]; then
@@ -36,7 +37,7 @@ if [ "$pack" = gpt2-starter ]; then
     --data-note "Wikipedia comments labelled for Jigsaw's Toxic Comment Classification Challenge; labels CC0, text CC BY-SA 3.0."
 else
   neutral_rows
-  train yelp sentiment --steps 250 "${sentiment[@]}" --neutral "$unwanted" --data-note "$yelp $neutral"
+  train yelp sentiment --steps 250 "${sentiment[@]}" --neutral "$unwanted" --data-note "$yelp $neutral $warning"
   train yelp cuisine --steps 300 \
     --describe "american=This text is about American food" \
     --describe "asian=This text is about Asian food" \

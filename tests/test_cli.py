@@ -69,10 +69,10 @@ def test_generate_prints_what_python_writes(cli, pack_folder):
     assert printed == printable(f"[bold]a{text}\n")
 
 
-def test_several_samples_in_another_precision(cli, pack_folder):
-    options = ("--set", "mood=glad", "--samples", 3, "--seed", 0, "--max-new-tokens", 9, "--dtype", "bfloat16")
+def test_several_samples_are_written_together(cli, pack_folder):
+    options = ("--set", "mood=glad", "--samples", 3, "--seed", 0, "--max-new-tokens", 9)
     printed = cli("generate", "abc", "--pack", pack_folder, *options).stdout
-    model = CompositeModel.from_pretrained(pack_folder, dtype="bfloat16")
+    model = CompositeModel.from_pretrained(pack_folder)
     texts = model.write(["abc"] * 3, attributes={"mood": "glad"}, max_new_tokens=9, seed=0)
     assert printed == "".join(printable(f"abc{text}\n\n") for text in texts)
 

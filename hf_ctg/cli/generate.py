@@ -27,7 +27,6 @@ def generate(
     pack: options.Pack = options.STARTER,
     revision: options.Revision = None,
     model: options.Model = None,
-    dtype: options.Dtype = "auto",
     max_new_tokens: options.NewTokens = 50,
     samples: Annotated[int, Option(min=1, help="Texts per prompt.")] = 1,
     temperature: Annotated[float | None, Option(min=0, help="0 always takes the best token.")] = None,
@@ -48,7 +47,7 @@ def generate(
     if not count:
         raise ValueError(f"{prompts} has no prompts.")
 
-    composite = options.load_model(pack, model, revision, dtype)
+    composite = options.load_model(pack, model, revision)
     from hf_ctg.methods.run import room_after
     from hf_ctg.writing import encode, is_chat, write_rows
 

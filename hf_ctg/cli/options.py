@@ -1,7 +1,7 @@
 """Options that mean the same in every command, and what turns them into objects."""
 
 import warnings
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -27,10 +27,6 @@ Method = Annotated[str, Option(help="guidance, fpt, tara, vanilla, dexperts, ged
 Strength = Annotated[
     list[str] | None,
     Option(metavar="[ATTRIBUTE=]NUMBER", help="For guidance, 1 is usual and 0 is no control. For fpt, alpha."),
-]
-Dtype = Annotated[
-    Literal["auto", "float32", "bfloat16", "float16"],
-    Option(help="The base model's precision; auto is its own. bfloat16 is faster on recent hardware."),
 ]
 NewTokens = Annotated[int, Option(min=1, help="Tokens to write, at most.")]
 Seed = Annotated[int | None, Option(min=0, max=2**32 - 1, help="Makes the result repeatable.")]
@@ -80,9 +76,7 @@ def quiet() -> None:
         huggingface_hub.utils.enable_progress_bars()
 
 
-def load_model(
-    pack: str | None, model: str | None = None, revision: str | None = None, dtype: str = "auto"
-) -> "CompositeModel":
+def load_model(pack: str | None, model: str | None = None, revision: str | None = None) -> "CompositeModel":
     """A pack, or with None an empty one, on this process's device."""
     with err.status("Loading the model"):
         quiet()
@@ -90,9 +84,7 @@ def load_model(
         from hf_ctg.process import this_process
 
         loaded = (
-            CompositeModel.from_pretrained(pack, model, revision=revision, dtype=dtype)
-            if pack
-            else CompositeModel(model or GPT2)
+            CompositeModel.from_pretrained(pack, model, revision=revision) if pack else CompositeModel(model or GPT2)
         )
         loaded.pack.need_tokenizer()
         return loaded.to(this_process().device)
