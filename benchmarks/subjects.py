@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
 from hf_ctg import CompositeModel, GuidanceConfig, MethodProcessor
 from hf_ctg.methods.catalog import make_processor
-from hf_ctg.packs.identity import cache_shape
+from hf_ctg.packs.identity import cache_shape, peft_fields
 from hf_ctg.packs.prefix import Prefix
 from hf_ctg.packs.storage import load_base
 
@@ -43,7 +43,7 @@ def load(name: str, dtype: str, device: str) -> CompositeModel:
         for attribute in REQUEST:
             for value in (*DESCRIPTIONS[attribute], None):
                 weight = torch.randn(10, 2 * math.prod(cache_shape(model.base)))
-                model.pack.add(attribute, value, Prefix(weight, GuidanceConfig()))
+                model.pack.add(attribute, value, Prefix(weight, GuidanceConfig(**peft_fields(model.base))))
     return model
 
 
