@@ -68,6 +68,10 @@ class FusedModel(StandIn):
     def _prepare_cache_for_generation(self, *_: Any) -> None:
         """The streams have their own."""
 
+    def _valid_auto_compile_criteria(self, *_: Any) -> bool:
+        """The streams compile their own step, so transformers must not warn that nothing is compiled."""
+        return False
+
     def _sample(
         self,
         input_ids: Tensor,
